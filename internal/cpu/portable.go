@@ -1,0 +1,18 @@
+//go:build !amd64 || race || purego
+
+package cpu
+
+import "sync/atomic"
+
+// Pause tells the processor that the caller is spinning.
+func Pause() {}
+
+// Own starts fetching the cache lines of p[:n] for writing.
+func Own(_ *byte, _ int) {}
+
+// Publish stores v after every earlier store.
+func Publish(p *uint32, v uint32) { atomic.StoreUint32(p, v) }
+
+// Fence orders an earlier Publish before a later atomic load.
+// Go's atomics are sequentially consistent, so here they are in order already.
+func Fence(_ *atomic.Uint32) {}

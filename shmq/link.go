@@ -1,0 +1,125 @@
+package shmq
+
+import (
+	"io"
+	"os"
+	"sync/atomic"
+
+	"github.com/edsrzf/mmap-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/mpiwire/mpiwire/internal/cpu"
+)
+
+// Link is one rank's end of a segment. No call blocks. The caller serializes all calls but
+// Ready, which the goroutine that reads may call while another writes.
+type Link struct {
+	in  reader
+	out writer
+
+	turn              *slot
+	haveTurn          bool // the turn line holds nothing unread, and is ours to write
+	myMark, theirMark uint32
+	mine, theirs      *side
+	fenceScratch      atomic.Uint32
+	socket            int
+	hungUp            bool
+	memory            mmap.MMap
+	copier            Copier
+}
+
+// Open maps the segment and takes over socket, a non-blocking Unix socket to the peer.
+// Exactly one of the two ranks is first.
+func Open(segment *os.File, socket int, first bool) (*Link, error) {
+	memory, bulkSize, err := mapSegment(segment)
+	if err != nil {
+		_ = unix.Close(socket)
+		return nil, err
+	}
+	l := newLink(memory, bulkSize, socket, first)
+	l.memory = memory
+	return l, nil
+}
+
+func newLink(memory []byte, bulkSize, socket int, first bool) *Link {
+	me := uint32(1)
+	if first {
+		me = 0
+	}
+	h, rings := carve(memory, bulkSize)
+	l := &Link{
+		turn: &h.turn, haveTurn: first, myMark: 1 + me, theirMark: 2 - me,
+		mine: &h.sides[me], theirs: &h.sides[1-me], socket: socket,
+	}
+	l.out.ring, l.in.ring = rings[me], rings[1-me]
+	l.copier.init(l)
+	return l
+}
+
+// Descriptor becomes readable when the peer rings or hangs up.
+func (l *Link) Descriptor() int { return l.socket }
+
+// Notice takes in what made the descriptor readable.
+func (l *Link) Notice() {
+	var rings [64]byte
+	n, err := unix.Read(l.socket, rings[:])
+	if n == 0 || err != nil && err != unix.EAGAIN && err != unix.EINTR {
+		l.hungUp = true
+	}
+}
+
+// Err says why nothing more will arrive. It is io.EOF once a peer that hung up has been read out.
+func (l *Link) Err() error {
+	if l.in.err == nil && l.hungUp && !l.Ready() {
+		return io.EOF
+	}
+	return l.in.err
+}
+
+// Arm asks the peer to ring for its next frame and, with wantRoom, when it frees space.
+// The caller must try the link once more before it sleeps. The result is the epoll events to await.
+func (l *Link) Arm(wantRoom bool) uint32 {
+	state := uint32(wantsFrames)
+	if wantRoom {
+		state = wantsFramesOrRoom
+	}
+	// Partners: the fence in Flush, and the stores in publishPosition. Each side stores and then
+	// loads, so either the caller's last try sees the peer's work, or the peer sees this flag.
+	l.mine.asleep.Store(state)
+	return unix.EPOLLIN
+}
+
+// Disarm undoes Arm.
+func (l *Link) Disarm() { l.mine.asleep.Store(awake) }
+
+// Flush wakes the peer, if it sleeps, for the frames written. They are all visible to it already.
+func (l *Link) Flush() bool {
+	cpu.Fence(&l.fenceScratch) // orders the stamp before the load below; partner: Arm
+	if l.theirs.asleep.Load() != awake {
+		l.ringDoorbell()
+	}
+	return true
+}
+
+func (l *Link) ringDoorbell() {
+	if l.theirs.asleep.Swap(awake) != awake {
+		// A full socket has rings enough in it, and a closed one shows in Notice.
+		_ = unix.Send(l.socket, []byte{0}, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+	}
+}
+
+// CloseWrite tells the peer that no more frames follow.
+func (l *Link) CloseWrite() {
+	l.copier.revokeSends()
+	_ = unix.Shutdown(l.socket, unix.SHUT_WR) // fails only if the peer has gone
+}
+
+// Close releases the link. No call may be in progress or follow.
+func (l *Link) Close() {
+	l.copier.revokeSends()
+	l.copier.close()
+	_ = unix.Close(l.socket)
+	if l.memory != nil {
+		_ = l.memory.Unmap() // cannot fail on a whole mapping
+	}
+}
