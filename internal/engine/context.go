@@ -1,0 +1,66 @@
+package engine
+
+import (
+	"fmt"
+
+	"github.com/mpiwire/mpiwire/internal/wire"
+)
+
+var errFreed = fmt.Errorf("%w: the communicator has been freed", ErrInvalid)
+
+// Begin names the collective that the group is about to carry, or says why it cannot.
+func (g *Group) Begin(name string) error {
+	g.engine.lock()
+	defer g.engine.mu.Unlock()
+	g.collective = name
+	err := g.refusal()
+	if err != nil {
+		g.noteReported(err)
+	}
+	return err
+}
+
+// checkCollectives ends a group of collectives if a member has failed or given them up.
+func (g *Group) checkCollectives() {
+	if g.ended = g.nextFailure(); g.ended != nil {
+		return
+	}
+	g.ended = g.engine.ended[g.context]
+	if blamed, ok := g.ended.(*wire.PeerError); ok { //nolint:errorlint // ours is never wrapped here
+		g.ended = &wire.PeerError{Rank: g.place(int32(blamed.Rank)), Err: blamed.Err}
+	}
+}
+
+// EndContext fails a context's receives and refuses its messages, now and from now on.
+// If cause is a *wire.PeerError, its rank is one of the job.
+func (e *Engine) EndContext(context uint64, cause error) {
+	e.lock()
+	defer e.mu.Unlock()
+	e.endContext(context, cause)
+}
+
+func (e *Engine) endContext(context uint64, cause error) {
+	if e.ended[context] != nil {
+		return
+	}
+	e.ended[context] = cause
+	e.withdrawWhere(func(r *request) error {
+		if r.group.context == context {
+			return r.group.refusal()
+		}
+		return nil
+	})
+	for m := range e.unexpected.All() {
+		if m.entry.Key.Context() == context {
+			e.unexpected.Remove(&m.entry)
+			e.refuse(m, refusedContext)
+		}
+	}
+}
+
+// Free makes the group refuse new calls. Those under way go on.
+func (g *Group) Free() {
+	g.engine.lock()
+	defer g.engine.mu.Unlock()
+	g.ended = errFreed
+}

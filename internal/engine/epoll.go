@@ -1,0 +1,116 @@
+package engine
+
+import (
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const readable = unix.EPOLLIN
+
+// epoll watches every link. Go's poller must not know the links, or each arrival would wake one
+// of its threads. It knows only a gate: a second set, which holds the first, and is opened for one
+// event by whoever sleeps. So a sleeper occupies neither a thread nor a P.
+type epoll struct {
+	fd     int
+	events [64]unix.EpollEvent
+
+	gate    *os.File
+	gateRaw syscall.RawConn
+	opened  bool
+	onReady func(gate uintptr) bool
+}
+
+func newEpoll() (*epoll, error) {
+	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("epoll_create1", err)
+	}
+	p := &epoll{fd: fd}
+	p.onReady = p.openGate
+	if err := p.makeGate(); err != nil {
+		p.close()
+		return nil, fmt.Errorf("preparing epoll: %w", err)
+	}
+	return p, nil
+}
+
+func (p *epoll) makeGate() error {
+	gate, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	err = unix.SetNonblock(gate, true) // which makes os.NewFile give it to Go's poller
+	p.gate = os.NewFile(uintptr(gate), "epoll gate")
+	if err != nil {
+		return err
+	}
+	if p.gateRaw, err = p.gate.SyscallConn(); err != nil {
+		return err
+	}
+	return unix.EpollCtl(gate, unix.EPOLL_CTL_ADD, p.fd, &unix.EpollEvent{Events: unix.EPOLLONESHOT})
+}
+
+func (p *epoll) add(l *lane) error {
+	l.events = readable
+	return os.NewSyscallError("epoll_ctl", p.control(unix.EPOLL_CTL_ADD, l))
+}
+
+// want and remove cannot fail on a descriptor that add accepted.
+func (p *epoll) want(l *lane, events uint32) {
+	if l.events != events {
+		l.events = events
+		_ = p.control(unix.EPOLL_CTL_MOD, l)
+	}
+}
+
+func (p *epoll) remove(l *lane) { _ = p.control(unix.EPOLL_CTL_DEL, l) }
+
+func (p *epoll) control(op int, l *lane) error {
+	fd := l.link.Descriptor()
+	return unix.EpollCtl(p.fd, op, fd, &unix.EpollEvent{Events: l.events, Fd: int32(fd)})
+}
+
+// poll returns the events that are ready now.
+func (p *epoll) poll() []unix.EpollEvent {
+	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.fd),
+		uintptr(unsafe.Pointer(&p.events[0])), uintptr(len(p.events)), 0, 0, 0)
+	if errno != 0 {
+		return nil
+	}
+	return p.events[:n]
+}
+
+// prepare forgets earlier interrupts. One that follows it ends the next sleep, even in advance.
+func (p *epoll) prepare() { _ = p.gate.SetReadDeadline(time.Time{}) }
+
+func (p *epoll) interrupt() { _ = p.gate.SetReadDeadline(time.Unix(1, 0)) }
+
+// sleep returns when there may be an event. Its only error is the interrupt.
+func (p *epoll) sleep() {
+	p.opened = false
+	_ = p.gateRaw.Read(p.onReady)
+}
+
+// openGate is called before Go parks the sleeper, and again when it wakes.
+func (p *epoll) openGate(gate uintptr) (awake bool) {
+	var event [1]unix.EpollEvent
+	if p.opened {
+		_, _ = unix.EpollWait(int(gate), event[:], 0) // taking the event shuts the gate
+		return true
+	}
+	p.opened = true
+	event[0].Events = unix.EPOLLIN | unix.EPOLLONESHOT
+	return unix.EpollCtl(int(gate), unix.EPOLL_CTL_MOD, p.fd, &event[0]) != nil
+}
+
+func (p *epoll) close() {
+	if p.gate != nil {
+		_ = p.gate.Close()
+	}
+	_ = unix.Close(p.fd)
+}

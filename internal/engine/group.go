@@ -1,0 +1,120 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"math"
+
+	"github.com/mpiwire/mpiwire/internal/match"
+	"github.com/mpiwire/mpiwire/internal/wire"
+)
+
+// Ranks and tags with a meaning of their own. None is -1, so that rank-1 on rank 0 is an error.
+const (
+	AnySource = math.MinInt32 + iota
+	AnyTag
+	ProcNull
+)
+
+// Group is a set of ranks with a context of its own: messages never cross contexts.
+// Its methods take and give ranks within the group.
+type Group struct {
+	engine     *Engine
+	context    uint64
+	size, rank int
+	members    []int32         // their ranks in the job; nil for all, in order
+	places     map[int32]int32 // the inverse
+	collective string          // if not empty, the group carries collectives, and this one was last
+
+	ended        error // why it takes no more calls
+	failuresSeen int   // the prefix of engine.failed that AnySource has been told of
+}
+
+// Endpoint is a group and the context.Context, or nil, that cancels receives made through it.
+type Endpoint struct {
+	*Group
+	Context context.Context
+}
+
+// Subgroup returns the group of the given ranks of g, which include the caller.
+// All members give the same context, and it is new to each.
+func (g *Group) Subgroup(context uint64, ranks []int) *Group {
+	sub := &Group{
+		engine: g.engine, context: context, size: len(ranks),
+		members: make([]int32, len(ranks)), places: make(map[int32]int32, len(ranks)),
+	}
+	for place, rank := range ranks {
+		member := int32(g.JobRank(rank))
+		sub.members[place], sub.places[member] = member, int32(place)
+		if rank == g.rank {
+			sub.rank = place
+		}
+	}
+	return sub
+}
+
+// Collectives returns a group of the same ranks, in the next context, for their collectives.
+// Any member's failure ends it.
+func (g *Group) Collectives() *Group {
+	return &Group{
+		engine: g.engine, context: g.context + 1, size: g.size, rank: g.rank,
+		members: g.members, places: g.places, collective: "a collective",
+	}
+}
+
+// Rank is the caller's place in the group.
+func (g *Group) Rank() int { return g.rank }
+
+// Size is the number of ranks in the group.
+func (g *Group) Size() int { return g.size }
+
+// ID is the group's context.
+func (g *Group) ID() uint64 { return g.context }
+
+// JobRank translates a rank of the group to its rank in the job.
+func (g *Group) JobRank(rank int) int {
+	if g.members == nil {
+		return rank
+	}
+	return int(g.members[rank])
+}
+
+// place translates a rank of the job to the group, or to -1.
+func (g *Group) place(jobRank int32) int {
+	if g.members == nil {
+		return int(jobRank)
+	}
+	if place, ok := g.places[jobRank]; ok {
+		return int(place)
+	}
+	return -1
+}
+
+func (g *Group) peer(rank int) *peer { return &g.engine.peers[g.JobRank(rank)] }
+
+func (g *Group) label(tag int) uint64 { return g.context<<match.TagBits | uint64(tag) }
+
+// refusal says why the group takes no calls, or is nil.
+func (g *Group) refusal() error {
+	if g.engine.leaving != nil {
+		return g.engine.leaving
+	}
+	if g.collective != "" && g.ended == nil && (len(g.engine.ended) > 0 || len(g.engine.failed) > 0) {
+		g.checkCollectives()
+	}
+	return g.ended
+}
+
+func (g *Group) invalidRank(role string, rank int) error {
+	return fmt.Errorf("rank %d: %w: %s %d is not one of the communicator's ranks, 0 to %d",
+		g.rank, ErrInvalid, role, rank, g.size-1)
+}
+
+func (g *Group) invalidTag(tag int) error {
+	return fmt.Errorf("rank %d: %w: tag %d is not between 0 and %d", g.rank, ErrInvalid, tag, match.MaxTag)
+}
+
+// blame turns a cause into the error that a caller in this group sees.
+func (g *Group) blame(p *peer, cause error) error {
+	return &wire.PeerError{Rank: g.place(p.rank), Err: cause}
+}

@@ -1,0 +1,7 @@
+//go:build !race
+
+package engine
+
+func raceRelease() {}
+
+func raceAcquire() {}

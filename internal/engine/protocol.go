@@ -1,0 +1,62 @@
+package engine
+
+import (
+	"encoding/binary"
+
+	"github.com/mpiwire/mpiwire/internal/wire"
+)
+
+// The frames. A ref is an index into the refs that the named side keeps for this peer.
+// Some frames have a note for payload: two little-endian uint64.
+const (
+	// Envelopes, in the order sent. Arg is the label.
+	kindEager wire.Kind = iota + 1 // the payload is the message
+	kindSync                       // the same, and the sender's Ref awaits an answer
+	kindOffer                      // the sender's Ref awaits an answer; note: length, address or 0
+
+	// Answers. Ref is the sender's, and is free afterwards.
+	kindTaken  // the send is complete
+	kindAccept // send Arg bytes as kindData; note: the receiver's ref
+	kindRefuse // nobody will match it; Arg is a refusal
+
+	kindData   // the payload belongs at offset Arg of the receiver's Ref
+	kindInvite // help to copy Arg bytes of the sender's Ref; note: address, serial
+	kindHelped // the sender has no more chunks to write; it only wakes the receiver
+	kindCredit // Arg bytes of credit come back
+	kindGoodbye
+)
+
+// Why an envelope was refused.
+const (
+	refusedFinalized = iota
+	refusedContext
+)
+
+var (
+	// eagerBudget is the most that a rank holds in unexpected messages, over all senders.
+	eagerBudget = 128 << 20
+
+	// Up to these sizes a message goes without waiting for its receive. Past them, the round trip
+	// of a rendezvous is small beside the copy that an unexpected message would cost.
+	ringEagerLimit   = 256 << 10
+	socketEagerLimit = 256 << 10
+
+	// railFragment is the unit in which a message is spread over several cards.
+	railFragment = 64 << 10
+)
+
+type note [16]byte
+
+func makeNote(first, second uint64) (n note) {
+	binary.LittleEndian.PutUint64(n[:], first)
+	binary.LittleEndian.PutUint64(n[8:], second)
+	return n
+}
+
+func (n *note) values() (first, second uint64) {
+	return binary.LittleEndian.Uint64(n[:]), binary.LittleEndian.Uint64(n[8:])
+}
+
+func hasNote(kind wire.Kind) bool {
+	return kind == kindOffer || kind == kindAccept || kind == kindInvite
+}

@@ -1,0 +1,177 @@
+package engine
+
+import (
+	"fmt"
+	"iter"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+)
+
+// reportRows bounds each list in a report.
+const reportRows = 10
+
+// Report says what the rank waits for, and what it holds that nobody has received.
+func (e *Engine) Report() string {
+	e.lock()
+	defer e.mu.Unlock()
+	return e.report()
+}
+
+func (e *Engine) report() string {
+	var b strings.Builder
+	waiters := slices.Concat(e.tired, e.fresh)
+	switch {
+	case len(waiters) > 0:
+		b.WriteString("is waiting")
+	case e.leaving != nil:
+		b.WriteString("is in Finalize, waiting for the other ranks")
+	case e.polling || e.selected > 0:
+		b.WriteString("is waiting on requests")
+	default:
+		b.WriteString("is not in an mpiwire call")
+	}
+	list(&b, "blocked", slices.Values(waiters), (*waiter).describe)
+	list(&b, "pending", e.pendingRequests, (*request).describe)
+	list(&b, "unmatched message", e.unexpected.All(), (*message).describe)
+	return b.String()
+}
+
+func list[T any](b *strings.Builder, title string, items iter.Seq[T], describe func(T) string) {
+	count := 0
+	for item := range items {
+		if count++; count <= reportRows {
+			fmt.Fprintf(b, "\n  %s: %s", title, describe(item))
+		}
+	}
+	if count > reportRows {
+		fmt.Fprintf(b, "\n  %s: and %d more", title, count-reportRows)
+	}
+}
+
+// pendingRequests yields the receives and sends that wait for a match, but for those that a
+// blocked call shows already.
+func (e *Engine) pendingRequests(yield func(*request) bool) {
+	offer := func(r *request) bool {
+		return r == nil || r.waiter != nil && r.waiter.list != nil && r.waiter.first == r || yield(r)
+	}
+	for r := range e.posted.All() {
+		if !offer(r) {
+			return
+		}
+	}
+	for i := range e.peers {
+		for _, r := range e.peers[i].refs.requests {
+			if !offer(r) {
+				return
+			}
+		}
+	}
+}
+
+func (w *waiter) describe() string {
+	text := w.call
+	if name := w.first.group.collective; name != "" {
+		text = name
+	}
+	if w.isTired {
+		text += fmt.Sprintf("%s, for %v", callSite(w.callers[:w.depth]), time.Since(w.since).Round(100*time.Millisecond))
+	}
+	if w.first.holds == 0 {
+		return text + fmt.Sprintf(": %d requests", w.pending)
+	}
+	return text + ": " + w.first.describe()
+}
+
+// callSite names the innermost caller outside the library.
+func callSite(callers []uintptr) string {
+	const library = "github.com/mpiwire/mpiwire/"
+	frames := runtime.CallersFrames(callers)
+	for {
+		frame, more := frames.Next()
+		name, ours := strings.CutPrefix(frame.Function, library)
+		if !ours || !strings.HasPrefix(name, "device.") && !strings.HasPrefix(name, "internal/") {
+			return fmt.Sprintf(" at %s:%d", frame.File, frame.Line)
+		}
+		if !more {
+			return ""
+		}
+	}
+}
+
+func (r *request) describe() string {
+	who := "any rank"
+	if r.peer != nil {
+		who = fmt.Sprintf("rank %d", r.peer.rank)
+	}
+	envelope := who + describeLabel(r.group.context, r.tag)
+	if r.peer != nil && r.peer.first == nil && r.peer != r.engine.self {
+		envelope += " (no link yet: that rank has not answered)"
+	}
+	switch {
+	case r.op == opReceive:
+		return fmt.Sprintf("receive of up to %d bytes from %s", len(r.buf), envelope)
+	case r.op != opSend:
+		return "a message from " + envelope
+	case r.sync:
+		return fmt.Sprintf("synchronous send of %d bytes to %s", len(r.buf), envelope)
+	case r.held:
+		return fmt.Sprintf("send of %d bytes to %s, held back by flow control", len(r.buf), envelope)
+	}
+	return fmt.Sprintf("send of %d bytes to %s", len(r.buf), envelope)
+}
+
+func (m *message) describe() string {
+	key := m.entry.Key
+	return fmt.Sprintf("%d bytes from rank %d%s", m.size, m.from.rank, describeLabel(key.Context(), key.Tag()))
+}
+
+// Contexts come in pairs: a communicator's own, then its collectives'.
+func describeLabel(context uint64, tag int) (text string) {
+	switch {
+	case context%2 == 1:
+		text = ", in a collective"
+	case tag == AnyTag:
+		text = ", any tag"
+	default:
+		text = fmt.Sprintf(", tag %d", tag)
+	}
+	if context > 1 {
+		text += fmt.Sprintf(", on communicator %d", context/2)
+	}
+	return text
+}
+
+// reportLeftovers says what a program that has reached the end of Finalize left undone.
+func (e *Engine) reportLeftovers() {
+	var b strings.Builder
+	list(&b, "message that nobody received", func(yield func(*message) bool) {
+		for m := range e.unexpected.All() {
+			// What a failure has stranded is not the program's mistake.
+			if m.entry.Key.Context()%2 == 0 && !m.from.dead && !yield(m) {
+				return
+			}
+		}
+	}, (*message).describe)
+	if e.uncollected > 0 {
+		fmt.Fprintf(&b, "\n  requests that nobody waited for: %d", e.uncollected)
+	}
+	if b.Len() > 0 {
+		e.config.Warn("left work undone at Finalize" + b.String())
+	}
+}
+
+// Activity is a sample from which a deadlock can be told.
+type Activity struct {
+	Blocked bool   // a call waits with no deadline, or the rank is in Finalize
+	Events  uint64 // rises with every call and frame
+}
+
+// Activity samples the rank.
+func (e *Engine) Activity() Activity {
+	e.lock()
+	defer e.mu.Unlock()
+	endless := slices.ContainsFunc(e.tired, func(w *waiter) bool { return w.first.scope == nil })
+	return Activity{Blocked: endless || e.selected > 0 || e.leaving != nil, Events: e.frames + e.epoch}
+}

@@ -1,0 +1,132 @@
+package engine
+
+import (
+	"github.com/mpiwire/mpiwire/internal/match"
+	"github.com/mpiwire/mpiwire/internal/wire"
+	"github.com/mpiwire/mpiwire/shmq"
+)
+
+// Send returns when buf may be reused, and with sync, only after the message has been matched.
+func (g *Group) Send(buf []byte, dst, tag int, sync bool) error {
+	e := g.engine
+	e.lock()
+	call := "Send"
+	if sync {
+		call = "Ssend"
+	}
+	_, err := e.finish(g.startSend(buf, dst, tag, sync, false), call)
+	e.mu.Unlock()
+	return err
+}
+
+// Isend starts a send.
+func (g *Group) Isend(buf []byte, dst, tag int, sync bool) Request {
+	e := g.engine
+	e.lock()
+	h := e.handle(g.startSend(buf, dst, tag, sync, true))
+	e.mu.Unlock()
+	return h
+}
+
+func (g *Group) startSend(buf []byte, dst, tag int, sync, mayGather bool) *request {
+	e := g.engine
+	r := e.newRequest(opSend, g, buf, tag)
+	if uint(dst) >= uint(g.size) || uint(tag) > match.MaxTag || g.refusal() != nil {
+		e.fail(r, g.sendFault(dst, tag))
+		return r
+	}
+	p := g.peer(dst)
+	if p.gone != nil {
+		e.fail(r, g.blame(p, p.gone))
+		return r
+	}
+	r.peer, r.size = p, len(buf)
+	p.traffic.MessagesSent++
+	p.traffic.BytesSent += uint64(len(buf))
+
+	cost := charge(len(buf))
+	h := wire.Header{Kind: kindEager, Len: uint32(len(buf)), Arg: g.label(tag)}
+	r.sync = sync || e.config.Sync && g.collective == ""
+	if len(buf) > p.eagerLimit || cost > p.credit {
+		e.offer(r, h.Arg)
+		return r
+	}
+	p.credit -= cost
+	if r.sync {
+		r.held = false
+		h.Kind, h.Ref = kindSync, p.refs.add(r)
+	}
+	if p == e.self {
+		e.sendToSelf(r, h)
+	} else {
+		e.emit(p, h, r, mayGather && e.gathers(p))
+	}
+	return r
+}
+
+// sendFault returns why a send is refused. It is nil for a good send to ProcNull.
+func (g *Group) sendFault(dst, tag int) error {
+	switch {
+	case g.refusal() != nil:
+		return g.refusal()
+	case uint(tag) > match.MaxTag:
+		return g.invalidTag(tag)
+	case dst != ProcNull:
+		return g.invalidRank("destination", dst)
+	}
+	return nil
+}
+
+// offer sends the envelope alone. The bytes follow when it has been matched.
+func (e *Engine) offer(r *request, label uint64) {
+	p := r.peer
+	r.held = len(r.buf) <= p.eagerLimit && !r.sync
+	h := wire.Header{Kind: kindOffer, Ref: p.refs.add(r), Arg: label}
+	if p == e.self {
+		e.sendToSelf(r, h)
+		return
+	}
+	var address uint64
+	if e.config.Shared[p.rank] && !e.config.NoSingleCopy {
+		address = shmq.Address(r.buf)
+	}
+	e.connect(p)
+	e.tell(p, frame{header: h, note: makeNote(uint64(len(r.buf)), address)})
+	e.release(r)
+}
+
+// sendToSelf is the link that a rank has with itself: the envelope arrives at once.
+func (e *Engine) sendToSelf(r *request, h wire.Header) {
+	e.self.count(len(r.buf))
+	m := e.newMessage(e.self, h, len(r.buf))
+	copy(m.data, r.buf)
+	e.arrive(m)
+	e.release(r)
+}
+
+// Sendrecv sends and receives at once, and returns the first error.
+func (ep Endpoint) Sendrecv(send []byte, dst, sendTag int, recv []byte, src, recvTag int) (Status, error) {
+	e := ep.engine
+	e.lock()
+	defer e.mu.Unlock()
+	// With a bad argument, neither half starts.
+	if uint(dst) >= uint(ep.size) || uint(sendTag) > match.MaxTag {
+		if err := ep.sendFault(dst, sendTag); err != nil {
+			return Status{}, err
+		}
+	}
+	if _, err := ep.pattern(src, recvTag); err != nil {
+		return Status{}, err
+	}
+	out := ep.startSend(send, dst, sendTag, false, false)
+	in := ep.startReceive(opReceive, recv, src, recvTag)
+	_, sendErr := e.finish(out, "Sendrecv")
+	if sendErr != nil && in.entry.Queued() {
+		e.withdraw(in, sendErr)
+	}
+	st, err := e.finish(in, "Sendrecv")
+	if sendErr != nil {
+		return st, sendErr
+	}
+	return st, err
+}

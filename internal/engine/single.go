@@ -1,0 +1,108 @@
+package engine
+
+import (
+	"github.com/mpiwire/mpiwire/internal/wire"
+	"github.com/mpiwire/mpiwire/shmq"
+)
+
+// singleCopyMin is the size from which two system calls beat two copies through the ring.
+var singleCopyMin = 256 << 10
+
+// singleCopies is the state of the copies between our memory and one peer's.
+type singleCopies struct {
+	pulls   fifo[*request] // each with a hold; the front one is under way
+	helping *request       // a send that is in refs
+}
+
+func (s *singleCopies) active() bool { return !s.pulls.empty() || s.helping != nil }
+
+func (e *Engine) copiesOnce(r *request) bool {
+	ring := r.peer.first.ring
+	return ring != nil && r.address != 0 && r.wanted() >= singleCopyMin &&
+		!e.config.NoSingleCopy && ring.Copier().Usable()
+}
+
+func (e *Engine) queuePull(r *request) {
+	p := r.peer
+	r.holds++
+	e.inbound++
+	if p.single.pulls.push(r); p.single.pulls.count == 1 {
+		e.beginPull(r)
+	}
+	e.markBusy(p)
+}
+
+func (e *Engine) beginPull(r *request) {
+	dst := r.buf[:r.wanted()]
+	serial := r.peer.first.ring.Copier().Begin(dst, r.address)
+	h := wire.Header{Kind: kindInvite, Ref: r.ref, Arg: uint64(len(dst))}
+	e.tell(r.peer, frame{header: h, note: makeNote(shmq.Address(dst), uint64(serial))})
+}
+
+func (e *Engine) invited(p *peer, h wire.Header, n *note) error {
+	r := p.refs.get(h.Ref, opSend)
+	if r == nil || p.first.ring == nil || h.Arg > uint64(len(r.buf)) {
+		return wire.Corrupt("invitation to copy send", uint64(h.Ref))
+	}
+	p.single.helping = nil
+	if address, serial := n.values(); p.first.ring.Copier().Join(r.buf[:h.Arg], address, uint16(serial)) {
+		p.single.helping = r
+		e.markBusy(p)
+	}
+	return nil
+}
+
+// advanceCopies moves one chunk at most. Receiving comes first: a rank that does both then
+// fills its own buffer, which is the one it will read.
+func (e *Engine) advanceCopies(p *peer) (moved bool) {
+	s := &p.single
+	if !s.active() {
+		return false
+	}
+	copier := p.first.ring.Copier()
+	if !s.pulls.empty() {
+		outcome := copier.Pull()
+		if outcome == shmq.Done || outcome == shmq.Failed {
+			e.endPull(p, outcome)
+		}
+		if outcome != shmq.Waiting {
+			return true
+		}
+	}
+	if s.helping == nil {
+		return false
+	}
+	if !copier.Help() {
+		s.helping = nil
+		e.tell(p, frame{header: wire.Header{Kind: kindHelped}})
+	}
+	return true
+}
+
+func (e *Engine) endPull(p *peer, outcome shmq.Outcome) {
+	r := p.single.pulls.pop()
+	if outcome == shmq.Done {
+		e.answer(p, kindTaken, r.ref, 0)
+	} else {
+		e.config.Log.Debug("single copy failed; using the ring", "peer", p.rank)
+		e.accept(r)
+	}
+	e.endInbound(r)
+	if !p.single.pulls.empty() {
+		e.beginPull(*p.single.pulls.front())
+	}
+}
+
+// abandonPull fails the copy under way with a failed peer, and closes the link, as soon as the
+// peer can no longer write into the buffer.
+func (e *Engine) abandonPull(p *peer) {
+	r, ring := p.single.pulls.pop(), p.first.ring
+	ring.CloseWrite()
+	e.abandoning.Go(func() {
+		ring.Copier().Abandon()
+		ring.Close()
+		e.lock()
+		defer e.mu.Unlock()
+		e.failInbound(r)
+	})
+}
