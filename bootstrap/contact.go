@@ -1,0 +1,55 @@
+package bootstrap
+
+import (
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// Contact is what a rank tells the others of itself.
+type Contact struct {
+	Hostname string
+	// Host is equal among ranks that can reach each other's loopback and Unix sockets.
+	// Launchers are not asked about that: they have been seen to be wrong.
+	Host string
+	User int
+	// Processors is equal among ranks that compete for the same ones.
+	Processors string
+	Shm        Range
+	Cards      int // that MPICH_COMNIC names
+	URIs       []string
+}
+
+// Contact describes this rank, but for its URIs.
+func (j *Job) Contact() (Contact, error) {
+	hostname, err := os.Hostname()
+	if err != nil {
+		return Contact{}, err
+	}
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return Contact{}, fmt.Errorf("identifying this host (is /proc mounted?): %w", err)
+	}
+	network, err := os.Readlink("/proc/self/ns/net")
+	if err != nil {
+		return Contact{}, fmt.Errorf("identifying this host: %w", err)
+	}
+	var allowed unix.CPUSet
+	_ = unix.SchedGetaffinity(0, &allowed) // with too many processors to list, all ranks count as sharing them
+	return Contact{
+		Hostname: hostname, Host: digest(string(boot), network), User: os.Geteuid(),
+		Processors: digest(string(boot), fmt.Sprint(allowed)), Shm: j.Shm, Cards: len(j.Cards),
+	}, nil
+}
+
+// Directory holds the contacts, by rank.
+type Directory []Contact
+
+// CanShare reports whether two ranks could share memory.
+func (d Directory) CanShare(a, b int) bool { return d[a].Host == d[b].Host && d[a].User == d[b].User }
+
+// Shares reports whether two ranks talk through shared memory.
+func (d Directory) Shares(a, b int) bool {
+	return d[a].Shm.Has(b) && d[b].Shm.Has(a) && d.CanShare(a, b)
+}

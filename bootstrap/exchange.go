@@ -1,0 +1,166 @@
+package bootstrap
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mpiwire/mpiwire/internal/handshake"
+	"github.com/mpiwire/mpiwire/internal/wire"
+	"github.com/mpiwire/mpiwire/sock"
+)
+
+// The exchange: each rank dials rank 0 (join.go), proves itself and sends a joinRequest. When all
+// have, rank 0 (gather.go) sends each a joinReply and the directory, and closes its port.
+
+// impatience is how long a rank waits before it says what for.
+const impatience = 5 * time.Second
+
+// World is the result of the exchange.
+type World struct {
+	Directory Directory
+	Key       handshake.Key // for links; fresh
+	// Control holds, by rank, the connections that the exchange was made on.
+	Control map[int]net.Conn
+	// RootAddress is the address at which this rank reached rank 0, if it was an IP address.
+	RootAddress netip.Addr
+}
+
+// Reach is what a rank knows of its job's extent when it must start to listen.
+type Reach struct {
+	Loopback netip.Addr // if valid, every rank is on this host, and this address will do
+	Source   netip.Addr // if valid, this rank's address that reached rank 0
+}
+
+// Listen starts to listen for links, and returns this rank's contact.
+type Listen func(Reach) (Contact, error)
+
+// Exchange tells every rank of every other, within the job's timeout.
+func (j *Job) Exchange(listen Listen) (*World, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), j.Timeout)
+	defer cancel()
+	j.Log.Debug("bootstrap", "launcher", j.Launcher, "size", j.Size)
+	if j.Size == 1 {
+		contact, err := j.Contact()
+		return &World{Directory: Directory{contact}}, err
+	}
+	if j.Rank == 0 {
+		return j.gather(ctx, listen)
+	}
+	return j.join(ctx, listen)
+}
+
+type joinRequest struct {
+	Size    int
+	Contact Contact
+}
+
+type joinReply struct {
+	Failure string
+	Dead    int // with Failure: the rank that died, or 0
+	Key     handshake.Key
+}
+
+func (r joinReply) err() error {
+	switch {
+	case r.Failure == "":
+		return nil
+	case r.Dead > 0:
+		return &wire.PeerError{Rank: r.Dead, Err: errors.New(r.Failure)}
+	}
+	return errors.New(r.Failure)
+}
+
+// exactReader keeps gob from reading ahead into what follows on a connection.
+type exactReader struct{ net.Conn }
+
+func (r exactReader) ReadByte() (byte, error) {
+	var b [1]byte
+	_, err := r.Read(b[:])
+	return b[0], err
+}
+
+func receive[T any](conn net.Conn) (value T, err error) {
+	err = gob.NewDecoder(exactReader{conn}).Decode(&value)
+	return value, err
+}
+
+// loopback returns the address to listen on if the root is this host's own, by its very name.
+// A name that merely resolves to loopback here, as Debian's 127.0.1.1 does, is another matter.
+func (r Root) loopback() netip.Addr {
+	if r.Local || len(r.Hosts) == 1 && strings.EqualFold(strings.TrimSuffix(r.Hosts[0], "."), "localhost") {
+		return netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	}
+	if len(r.Hosts) == 1 {
+		if addr, err := netip.ParseAddr(r.Hosts[0]); err == nil && addr.IsLoopback() {
+			return addr
+		}
+	}
+	return netip.Addr{}
+}
+
+func (j *Job) rootURIs(ports []int) (uris []string) {
+	if j.Root.Local {
+		return []string{sock.LocalURI("mpiwire-" + digest(j.ID, j.Secret))}
+	}
+	for _, host := range j.Root.Hosts {
+		for _, port := range ports {
+			uris = append(uris, sock.URI(host, port))
+		}
+	}
+	return uris
+}
+
+// maxShared is the longest value that every launcher carries whole.
+const maxShared = 800
+
+// shareRoot passes rank 0's host and URIs, and a fresh secret, through the launcher's channel.
+// It leaves out loopback addresses that would lead another host to itself.
+func (j *Job) shareRoot(host string, uris []string) ([]string, error) {
+	value := strings.Join(append([]string{rand.Text(), host}, uris...), ",")
+	for len(value) > maxShared {
+		value = value[:strings.LastIndexByte(value, ',')]
+	}
+	value, err := j.channel.share(value)
+	if err != nil {
+		return nil, err
+	}
+	fields := strings.Split(value, ",")
+	if len(fields) < 3 {
+		return nil, fmt.Errorf("the launcher (%s) lost rank 0's address", j.Launcher)
+	}
+	j.Secret += fields[0]
+	uris = fields[2:]
+	local := slices.DeleteFunc(slices.Clone(uris), func(uri string) bool { return !sock.AddressOf(uri).IsLoopback() })
+	if fields[1] == host && len(local) > 0 {
+		return local, nil
+	}
+	return slices.DeleteFunc(uris, func(uri string) bool { return slices.Contains(local, uri) }), nil
+}
+
+// formatRanks writes ascending ranks as 1-3, 7.
+func formatRanks(ranks []int) string {
+	var parts []string
+	for i := 0; i < len(ranks); i++ {
+		first := ranks[i]
+		for i+1 < len(ranks) && ranks[i+1] == ranks[i]+1 {
+			i++
+		}
+		if ranks[i] == first {
+			parts = append(parts, fmt.Sprint(first))
+		} else {
+			parts = append(parts, fmt.Sprintf("%d-%d", first, ranks[i]))
+		}
+	}
+	if len(ranks) == 1 {
+		return "rank " + parts[0]
+	}
+	return "ranks " + strings.Join(parts, ", ")
+}

@@ -1,0 +1,72 @@
+package control
+
+import (
+	"encoding/gob"
+	"net"
+	"sync"
+	"time"
+)
+
+// line is a control connection. Sending never blocks, since the other end may be stopped.
+type line struct {
+	conn    net.Conn
+	encoder *gob.Encoder
+
+	mu      sync.Mutex
+	queue   []fact
+	writing chan struct{} // closed when the queue has been written; nil while nobody writes
+}
+
+func newLine(conn net.Conn) *line { return &line{conn: conn, encoder: gob.NewEncoder(conn)} }
+
+func (l *line) send(f fact) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.queue = append(l.queue, f)
+	if l.writing == nil {
+		l.writing = make(chan struct{})
+		go l.write()
+	}
+}
+
+func (l *line) write() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for len(l.queue) > 0 {
+		batch := l.queue
+		l.queue = nil
+		l.mu.Unlock()
+		_ = l.encoder.Encode(batch) // the reader sees a failure too
+		l.mu.Lock()
+	}
+	close(l.writing)
+	l.writing = nil
+}
+
+func (l *line) flush(deadline time.Time) {
+	l.mu.Lock()
+	writing := l.writing
+	l.mu.Unlock()
+	if writing != nil {
+		select {
+		case <-writing:
+		case <-time.After(time.Until(deadline)):
+		}
+	}
+}
+
+// receive hands on each fact, and returns why there are no more.
+func (l *line) receive(learn func(fact)) error {
+	decoder := gob.NewDecoder(l.conn)
+	for {
+		var batch []fact
+		if err := decoder.Decode(&batch); err != nil {
+			return err
+		}
+		for _, f := range batch {
+			learn(f)
+		}
+	}
+}
+
+func (l *line) close() { _ = l.conn.Close() }

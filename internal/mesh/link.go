@@ -1,0 +1,197 @@
+package mesh
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mpiwire/mpiwire/internal/engine"
+	"github.com/mpiwire/mpiwire/internal/handshake"
+	"github.com/mpiwire/mpiwire/shmq"
+	"github.com/mpiwire/mpiwire/sock"
+)
+
+// A pair may have several proven connections: both may dial, each to several addresses. A dialer
+// picks one of its own and says so. The lower rank keeps the first that is picked, whoever
+// dialed it, and says so with the segment if there is one. Only then may frames be written.
+const (
+	picked byte = iota + 1
+	keep
+	drop
+	fail // the reason follows
+)
+
+// errRedial means that a connection ended before it was settled. That marks nobody dead.
+var errRedial = errors.New("it hung up before the link was settled")
+
+// Connect starts to make the link to a rank. The engine hears of the result.
+func (m *Mesh) Connect(rank int) {
+	m.spawn(func() {
+		err := errRedial
+		for try := 0; errors.Is(err, errRedial) && try < maxRedials; try++ {
+			err = m.dialLink(rank)
+		}
+		if err != nil && m.lifetime(rank).Err() == nil && m.Route(rank).Address == "" {
+			m.engine.Break(rank, fmt.Errorf("rank %d cannot reach it on %s: %w", m.job.Rank, m.world.Directory[rank].Hostname, err))
+		}
+	})
+}
+
+func (m *Mesh) dialLink(rank int) error {
+	conn, via, err := m.Dial(m.ctx, rank, handshake.Link)
+	if err != nil {
+		return err
+	}
+	defer closeWith(m.lifetime(rank), conn)()
+	return m.settle(conn, rank, via)
+}
+
+// awaitPick reports whether the dialer has picked this connection out of its race.
+func awaitPick(conn net.Conn) bool {
+	var word [1]byte
+	_, err := io.ReadFull(conn, word[:])
+	return err == nil && word[0] == picked
+}
+
+// settle makes conn the pair's link, unless another is. The caller closes conn in any case.
+func (m *Mesh) settle(conn net.Conn, rank, via int) (err error) {
+	if _, local := conn.(*net.UnixConn); local != m.shares(rank) {
+		return errors.New("the two ranks disagree on whether they share memory")
+	}
+	var link engine.Link
+	if m.job.Rank < rank {
+		link, err = m.decide(conn, rank)
+	} else {
+		link, err = m.obey(conn)
+	}
+	if link == nil {
+		return err
+	}
+	route, path := Route{Address: conn.RemoteAddr().String(), Via: via, Cards: 1}, engine.Direct
+	if m.shares(rank) {
+		route.Address, route.Cards = "shared memory", 0
+	} else if via != Direct {
+		path = engine.Relayed
+	}
+	m.mu.Lock()
+	route.Cards += m.peer(rank).route.Cards // a rail may have got here first
+	m.peer(rank).route = route
+	m.mu.Unlock()
+	m.job.Log.Debug("link made", "peer", rank, "route", route.String())
+	if via == Direct && !m.sameHost(rank) {
+		m.addCompanions(conn, rank)
+	}
+	m.engine.Attach(rank, link, path)
+	return nil
+}
+
+func (r Route) String() string {
+	if r.Via != Direct {
+		return fmt.Sprintf("through rank %d at %s", r.Via, r.Address)
+	}
+	return r.Address
+}
+
+// decide is the lower rank's part.
+func (m *Mesh) decide(conn net.Conn, rank int) (engine.Link, error) {
+	m.mu.Lock()
+	p := m.peer(rank)
+	taken := p.linked
+	p.linked = true
+	m.mu.Unlock()
+	if taken {
+		_, _ = conn.Write([]byte{drop}) // if it has hung up, so much the better
+		return nil, nil
+	}
+	var segment *os.File
+	var link engine.Link
+	var err error
+	if m.shares(rank) {
+		segment, err = shmq.NewSegment(m.localRanks)
+		defer func() { _ = segment.Close() }()
+	}
+	if err == nil {
+		link, err = m.open(conn, segment, true)
+	}
+	if err != nil {
+		err = m.cannotLink(err)
+		_, _ = conn.Write(append([]byte{fail}, err.Error()...))
+		return nil, err
+	}
+	// If the peer has gone, the engine will find the link closed.
+	if local, ok := conn.(*net.UnixConn); ok {
+		_, _, _ = local.WriteMsgUnix([]byte{keep}, unix.UnixRights(int(segment.Fd())), nil)
+	} else {
+		_, _ = conn.Write([]byte{keep})
+	}
+	return link, nil
+}
+
+// obey is the higher rank's part.
+func (m *Mesh) obey(conn net.Conn) (engine.Link, error) {
+	verdict, segment, err := readVerdict(conn)
+	defer func() { _ = segment.Close() }()
+	switch {
+	case err != nil:
+	case verdict == drop:
+		return nil, nil
+	case verdict == keep:
+		var link engine.Link
+		if link, err = m.open(conn, segment, false); err == nil {
+			return link, nil
+		}
+	default:
+		reason, _ := io.ReadAll(io.LimitReader(conn, 1<<10))
+		return nil, errors.New(string(reason))
+	}
+	return nil, m.cannotLink(err)
+}
+
+func (m *Mesh) cannotLink(err error) error {
+	return fmt.Errorf("rank %d cannot make a link: %w", m.job.Rank, sock.NameLimit(err))
+}
+
+func readVerdict(conn net.Conn) (verdict byte, segment *os.File, err error) {
+	var word [1]byte
+	local, ok := conn.(*net.UnixConn)
+	if !ok {
+		if _, err := io.ReadFull(conn, word[:]); err != nil {
+			return 0, nil, errRedial
+		}
+		return word[0], nil, nil
+	}
+	rights := make([]byte, unix.CmsgSpace(4))
+	n, rightsLen, _, _, err := local.ReadMsgUnix(word[:], rights)
+	if err != nil || n == 0 {
+		return 0, nil, errRedial
+	}
+	if word[0] != keep {
+		return word[0], nil, nil
+	}
+	if messages, _ := unix.ParseSocketControlMessage(rights[:rightsLen]); len(messages) == 1 {
+		if fds, _ := unix.ParseUnixRights(&messages[0]); len(fds) == 1 {
+			return keep, os.NewFile(uintptr(fds[0]), "segment"), nil
+		}
+	}
+	return 0, nil, fmt.Errorf("receiving the segment: %w", unix.EMFILE) // the kernel drops it silently then
+}
+
+// open makes a link on a copy of the connection's descriptor.
+func (m *Mesh) open(conn net.Conn, segment *os.File, first bool) (engine.Link, error) {
+	fd, err := sock.Duplicate(conn)
+	if err != nil {
+		return nil, err
+	}
+	if segment == nil {
+		return sock.Open(fd, &m.staging), nil
+	}
+	link, err := shmq.Open(segment, fd, first)
+	if err != nil {
+		return nil, err
+	}
+	return link, nil
+}

@@ -1,0 +1,173 @@
+// Package node puts one rank together from bootstrap, the mesh, control and the engine,
+// and takes it apart again. It touches nothing that belongs to the whole process.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/mpiwire/mpiwire/bootstrap"
+	"github.com/mpiwire/mpiwire/internal/control"
+	"github.com/mpiwire/mpiwire/internal/engine"
+	"github.com/mpiwire/mpiwire/internal/handshake"
+	"github.com/mpiwire/mpiwire/internal/mesh"
+	"github.com/mpiwire/mpiwire/internal/wire"
+)
+
+// Host is the process around a rank.
+type Host struct {
+	InProcess bool // the job's other ranks live in it too
+	// Aborted is called once, when any rank aborts the job. If it returns, calls fail with an AbortError.
+	Aborted func(rank, code int)
+	// Exit ends the caller of Abort.
+	Exit func(code int)
+	// Finalized, if not nil, is called at the end of Finalize.
+	Finalized func()
+}
+
+// AbortError is what calls return after an Abort that has not ended the process.
+type AbortError struct{ Rank, Code int }
+
+func (e *AbortError) Error() string {
+	return fmt.Sprintf("rank %d aborted the job with code %d", e.Rank, e.Code)
+}
+
+// Node is a running rank.
+type Node struct {
+	Job       *bootstrap.Job
+	Directory bootstrap.Directory
+	Engine    *engine.Engine
+	Mesh      *mesh.Mesh
+	// Splits counts the communicators whose context this rank has offered.
+	Splits atomic.Uint64
+
+	host    Host
+	control *control.Control
+	closing sync.Once
+}
+
+// Start joins the job.
+func Start(job *bootstrap.Job, host Host) (*Node, error) {
+	n := &Node{Job: job, Mesh: mesh.New(job), host: host}
+	if err := n.start(); err != nil {
+		n.Mesh.Close()
+		return nil, fmt.Errorf("rank %d: %w", job.Rank, err)
+	}
+	return n, nil
+}
+
+func (n *Node) start() error {
+	job := n.Job
+	if err := n.Mesh.ChooseCards(); err != nil {
+		return err
+	}
+	world, err := job.Exchange(n.Mesh.Listen)
+	if err != nil {
+		return err
+	}
+	n.Directory = world.Directory
+	if n.Engine, err = engine.New(n.engineConfig()); err != nil {
+		for _, conn := range world.Control {
+			_ = conn.Close()
+		}
+		return err
+	}
+	n.control = control.New(control.Config{
+		Rank: job.Rank, Size: job.Size, Liveness: job.Liveness,
+		Dial: n.dial, Died: n.died, Aborted: n.aborted, GaveUp: n.gaveUp, Alone: n.Engine.Alone,
+	})
+	n.Mesh.Start(world, n.Engine, n.control.Adopt)
+	for rank, conn := range world.Control {
+		n.control.Adopt(rank, conn)
+	}
+	job.Log.Debug("joined the job")
+	return nil
+}
+
+func (n *Node) engineConfig() engine.Config {
+	job, directory := n.Job, n.Directory
+	shared, rivals, warned := make([]bool, job.Size), 0, false
+	for rank, contact := range directory {
+		shared[rank] = directory.Shares(job.Rank, rank)
+		if contact.Processors == directory[job.Rank].Processors {
+			rivals++
+		}
+		if job.ShmStated && job.Shm.Has(rank) && !directory.CanShare(job.Rank, rank) && !warned {
+			warned = true
+			job.Warn(fmt.Sprintf("cannot share memory with rank %d on %s, though MPICH_SHM_LOW=%d and MPICH_SHM_HIGH=%d include it; using TCP",
+				rank, contact.Hostname, job.Shm.Low, job.Shm.High))
+		}
+	}
+	return engine.Config{
+		Rank: job.Rank, Shared: shared, Dial: n.Mesh.Connect,
+		Crowded: rivals > runtime.NumCPU(), InProcess: n.host.InProcess,
+		NoSingleCopy: job.NoSingleCopy, Sync: job.Sync, Stall: job.Stall, Warn: job.Warn, Log: job.Log,
+	}
+}
+
+func (n *Node) dial(ctx context.Context, rank int, purpose handshake.Purpose) (net.Conn, error) {
+	conn, _, err := n.Mesh.Dial(ctx, rank, purpose)
+	return conn, err
+}
+
+func (n *Node) died(rank int, cause error) {
+	n.Engine.Died(rank, cause)
+	n.Mesh.Died(rank)
+}
+
+func (n *Node) aborted(rank, code int) {
+	n.host.Aborted(rank, code)
+	n.Engine.Close(&AbortError{rank, code})
+}
+
+func (n *Node) gaveUp(context uint64, blamed int, reason string) {
+	cause := errors.New(reason)
+	if blamed >= 0 && blamed < n.Job.Size {
+		cause = &wire.PeerError{Rank: blamed, Err: cause}
+	}
+	n.Engine.EndContext(context, cause)
+}
+
+// GiveUp ends a group's collectives on every rank, because of err.
+func (n *Node) GiveUp(g *engine.Group, err error) {
+	blamed, reason := -1, "this communicator's collectives have ended: "+err.Error()
+	var peer *wire.PeerError
+	if errors.As(err, &peer) && peer.Rank >= 0 {
+		blamed, reason = g.JobRank(peer.Rank), peer.Err.Error()
+	}
+	n.control.GiveUp(g.ID(), blamed, reason)
+}
+
+// Finalize leaves the job together with the other ranks.
+func (n *Node) Finalize() error {
+	if err := n.Engine.Leave(engine.ErrFinalized); err != nil {
+		return err
+	}
+	n.control.Barrier()
+	err := n.Engine.HangUp()
+	n.Close()
+	if n.host.Finalized != nil {
+		n.host.Finalized()
+	}
+	return errors.Join(err, n.Job.Finalize())
+}
+
+// Abort ends the job. It does not return.
+func (n *Node) Abort(code int) {
+	n.control.Abort(code)
+	n.host.Exit(code)
+}
+
+// Close releases everything at once. Before the barrier, the other ranks take that for a death.
+func (n *Node) Close() {
+	n.closing.Do(func() {
+		n.control.Close()
+		n.Engine.Close(engine.ErrFinalized)
+		n.Mesh.Close()
+	})
+}
