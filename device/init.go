@@ -1,0 +1,114 @@
+package device
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mpiwire/mpiwire/bootstrap"
+	"github.com/mpiwire/mpiwire/internal/node"
+)
+
+// Main runs f between [Init] and [Comm.Finalize]. If any of the three fails, or f panics,
+// it says so, naming the rank, and ends the whole job with exit code 1.
+func Main(f func(*Comm) error) {
+	c, err := Init()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "mpiwire:", err)
+		yieldBlame(err)
+		os.Exit(1)
+	}
+	defer func() {
+		if cause := recover(); cause != nil {
+			fmt.Fprintf(os.Stderr, "mpiwire: rank %d panicked: %v\n\n%s", c.Rank(), cause, debug.Stack())
+			c.Abort(1)
+		}
+	}()
+	if err = f(c); err == nil {
+		if err = c.Finalize(); err == nil || err == ErrFinalized { //nolint:errorlint // bare if f has finalized
+			return
+		}
+	}
+	yieldBlame(err)
+	fmt.Fprintf(os.Stderr, "mpiwire: rank %d failed: %v\n", c.Rank(), err)
+	c.Abort(1)
+}
+
+// yieldBlame gives a launcher time to see that a peer died first, and to report its exit status.
+func yieldBlame(err error) {
+	if peer := new(*PeerError); errors.As(err, peer) {
+		time.Sleep(100 * time.Millisecond)
+	}
+}
+
+// Init joins the job that the environment describes, and returns the communicator of all its ranks.
+// From then until Finalize, SIGQUIT makes the rank say what it is waiting for, and go on.
+func Init() (*Comm, error) {
+	env := bootstrap.NewEnv(os.Environ())
+	job, err := bootstrap.Detect(env)
+	if err != nil {
+		return nil, err
+	}
+	if job.Launcher != bootstrap.Single {
+		if err := setEnvironment(env.Claim()); err != nil {
+			return nil, err
+		}
+	}
+	job.Warn = func(text string) { fmt.Fprintf(os.Stderr, "mpiwire: rank %d %s\n", job.Rank, text) }
+	job.Log = slog.New(slog.DiscardHandler)
+	if job.Debug {
+		job.Log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelDebug})).With("rank", job.Rank)
+	}
+	if job.LauncherPID > 0 {
+		// Under Yama this lets the launcher's other children copy from us. Elsewhere it fails, harmlessly.
+		_ = unix.Prctl(unix.PR_SET_PTRACER, uintptr(job.LauncherPID), 0, 0, 0)
+	}
+	quit := make(chan os.Signal, 1)
+	n, err := node.Start(job, node.Host{
+		Aborted: func(rank, code int) {
+			reason := fmt.Sprintf("aborted the job with exit code %d", code)
+			if rank == job.Rank {
+				job.Warn(reason)
+			}
+			job.Abort(code, fmt.Sprintf("rank %d %s", rank, reason))
+			exit(code)
+		},
+		Exit:      exit,
+		Finalized: func() { signal.Stop(quit); close(quit) },
+	})
+	if err != nil {
+		return nil, err
+	}
+	signal.Notify(quit, unix.SIGQUIT)
+	go func() {
+		for range quit {
+			job.Warn(n.Engine.Report())
+		}
+	}()
+	return World(n), nil
+}
+
+// exit keeps a code such as 256 from turning into success.
+func exit(code int) {
+	if code != 0 && code%256 == 0 {
+		code = 1
+	}
+	os.Exit(code)
+}
+
+func setEnvironment(changes map[string]string) (err error) {
+	for name, value := range changes {
+		if value == "" {
+			err = errors.Join(err, os.Unsetenv(name))
+		} else {
+			err = errors.Join(err, os.Setenv(name, value))
+		}
+	}
+	return err
+}

@@ -1,0 +1,67 @@
+package device
+
+import "github.com/mpiwire/mpiwire/internal/engine"
+
+// Status describes a message. Len is the bytes stored or, for a probe, the message's length.
+type Status struct{ Source, Tag, Len int }
+
+// Send sends buf, and returns when it may be reused. That may be before the receive is posted,
+// if the message is small, or not: a correct program does not count on it.
+func (c *Comm) Send(buf []byte, dst, tag int) error { return c.ep.Send(buf, dst, tag, false) }
+
+// Ssend is [Comm.Send], but returns only when a receive has matched the message.
+func (c *Comm) Ssend(buf []byte, dst, tag int) error { return c.ep.Send(buf, dst, tag, true) }
+
+// Recv receives into buf the earliest message that fits src and tag. The message may be shorter.
+func (c *Comm) Recv(buf []byte, src, tag int) (Status, error) {
+	st, err := c.ep.Recv(buf, src, tag)
+	return Status(st), err
+}
+
+// Sendrecv sends and receives at once, so that ranks which do it in a ring cannot deadlock.
+// The two buffers must not overlap.
+func (c *Comm) Sendrecv(send []byte, dst, sendTag int, recv []byte, src, recvTag int) (Status, error) {
+	st, err := c.ep.Sendrecv(send, dst, sendTag, recv, src, recvTag)
+	return Status(st), err
+}
+
+// Isend starts a [Comm.Send]. buf must stay unchanged until the request is complete.
+func (c *Comm) Isend(buf []byte, dst, tag int) Request {
+	return Request(c.ep.Isend(buf, dst, tag, false))
+}
+
+// Issend starts a [Comm.Ssend].
+func (c *Comm) Issend(buf []byte, dst, tag int) Request {
+	return Request(c.ep.Isend(buf, dst, tag, true))
+}
+
+// Irecv starts a [Comm.Recv]. buf must be left alone until the request is complete.
+func (c *Comm) Irecv(buf []byte, src, tag int) Request { return Request(c.ep.Irecv(buf, src, tag)) }
+
+// Probe waits for a message that fits, and describes it without receiving it.
+// Where another goroutine could take it first, use [Comm.Mprobe].
+func (c *Comm) Probe(src, tag int) (Status, error) {
+	st, err := c.ep.Probe(src, tag)
+	return Status(st), err
+}
+
+// Iprobe is [Comm.Probe] without the wait. It reports whether there is such a message.
+func (c *Comm) Iprobe(src, tag int) (Status, bool, error) {
+	st, found, err := c.ep.Iprobe(src, tag)
+	return Status(st), found, err
+}
+
+// Mprobe waits for a message that fits, and takes it out of matching, for [Message.Recv].
+func (c *Comm) Mprobe(src, tag int) (Message, Status, error) {
+	m, st, err := c.ep.Mprobe(src, tag)
+	return Message(m), Status(st), err
+}
+
+// Message is a message that [Comm.Mprobe] has set aside.
+type Message engine.Message
+
+// Recv receives the message into buf, once.
+func (m Message) Recv(buf []byte) (Status, error) {
+	st, err := engine.Message(m).Recv(buf)
+	return Status(st), err
+}

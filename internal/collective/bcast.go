@@ -1,0 +1,102 @@
+package collective
+
+import (
+	"encoding/binary"
+	"slices"
+)
+
+// Up to smallBcast bytes go straight down the tree.
+const smallBcast = 64 << 10
+
+// Bcast gives every rank the root's buf.
+func (c *Comm) Bcast(buf []byte, root int) error {
+	if err := c.begin(bcast, root, 0); err != nil {
+		return err
+	}
+	return c.end(c.bcast(buf, c.byHost().tree(root)))
+}
+
+func (c *Comm) bcast(buf []byte, t *tree) error {
+	if len(buf) <= smallBcast {
+		return c.down(buf, t.parent, t.children)
+	}
+	c.tag |= largeBit
+	length := c.space(0, 8)
+	binary.LittleEndian.PutUint64(length, uint64(len(buf)))
+	if err := c.down(length, t.parent, t.children); err != nil {
+		return err
+	}
+	if binary.LittleEndian.Uint64(length) != uint64(len(buf)) {
+		return c.lengthsDiffer(t.leaders.ranks[0])
+	}
+	return c.spread(buf, t)
+}
+
+// down receives buf from the parent, if any, and sends it to the children, farthest first.
+func (c *Comm) down(buf []byte, parent int, children []int) error {
+	if parent >= 0 {
+		if err := c.recv(buf, parent); err != nil {
+			return err
+		}
+	}
+	if len(children) == 1 {
+		return c.send(buf, children[0])
+	}
+	for _, child := range slices.Backward(children) {
+		c.startSend(buf, child)
+	}
+	return c.wait(nil)
+}
+
+// spread broadcasts a buffer whose length is agreed. Between hosts, the root deals out blocks
+// and the others pass them round, so that no card carries the data more than once each way.
+func (c *Comm) spread(buf []byte, t *tree) error {
+	if len(t.leaders.ranks) <= 2 || len(buf) <= smallBcast {
+		return c.down(buf, t.parent, t.children)
+	}
+	if t.isLeader {
+		if err := c.dealAndPass(buf, t.leaders); err != nil {
+			return err
+		}
+	}
+	parent, children := t.local()
+	return c.down(buf, parent, children)
+}
+
+func (c *Comm) dealAndPass(buf []byte, leaders team) error {
+	others := team{leaders.ranks[1:], leaders.me - 1}
+	if leaders.me == 0 {
+		for i, rank := range others.ranks {
+			c.startSend(others.block(buf, 1, i), rank)
+		}
+		return c.wait(nil)
+	}
+	if err := c.recv(others.block(buf, 1, others.me), leaders.ranks[0]); err != nil {
+		return err
+	}
+	return c.shareBlocks(buf, 1, others)
+}
+
+// block returns one member's share of buf, in whole elements.
+func (t team) block(buf []byte, element, member int) []byte {
+	count, n := len(buf)/element, len(t.ranks)
+	return buf[count*member/n*element : count*(member+1)/n*element]
+}
+
+// others yields the other members and their ranks, starting after the caller so that they spread out.
+func (t team) others(yield func(member, rank int) bool) {
+	for step := 1; step < len(t.ranks); step++ {
+		if member := (t.me + step) % len(t.ranks); !yield(member, t.ranks[member]) {
+			return
+		}
+	}
+}
+
+// shareBlocks gives every member the block of buf that each holds.
+func (c *Comm) shareBlocks(buf []byte, element int, t team) error {
+	for member, rank := range t.others {
+		c.startRecv(t.block(buf, element, member), rank)
+		c.startSend(t.block(buf, element, t.me), rank)
+	}
+	return c.wait(nil)
+}

@@ -1,0 +1,90 @@
+package collective
+
+import (
+	"bytes"
+	"encoding/binary"
+	"math"
+	"unsafe"
+)
+
+// The calls that size themselves open with records: a part's length and, if it is small, the
+// part. Large parts follow, straight between the callers' buffers.
+const (
+	smallPart = 2 << 10
+	maxRecord = 8 + smallPart
+)
+
+// Grow returns room for a result of that many bytes.
+type Grow func(bytes int) []byte
+
+type record struct {
+	length int
+	data   []byte // nil for a large part
+}
+
+func (r record) large() bool { return r.length > smallPart }
+
+func appendRecord(bundle, part []byte) []byte {
+	bundle = binary.LittleEndian.AppendUint64(bundle, uint64(len(part)))
+	if len(part) > smallPart {
+		return bundle
+	}
+	return append(bundle, part...)
+}
+
+// nextRecord reads the first record of a bundle. A short bundle can only come of a wrong call.
+func (c *Comm) nextRecord(bundle []byte) (r record, rest []byte, err error) {
+	if len(bundle) >= 8 {
+		length := binary.LittleEndian.Uint64(bundle)
+		r.length, rest = int(length), bundle[8:]
+		if length > smallPart && length <= math.MaxInt {
+			return r, rest, nil
+		}
+		if length <= uint64(len(rest)) {
+			r.data = rest[:length]
+			return r, rest[length:], nil
+		}
+	}
+	return r, nil, c.invalid("another rank has sent a malformed part")
+}
+
+// unpack reads a bundle whose records belong to the given ranks into c.records.
+func (c *Comm) unpack(bundle []byte, ranks []int) (err error) {
+	if c.records == nil {
+		c.records = make([]record, c.size)
+	}
+	for _, rank := range ranks {
+		if c.records[rank], bundle, err = c.nextRecord(bundle); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// place makes room for c.records and stores the small ones. Afterwards each record's data is its
+// place in the result, and no source overlaps the result. It returns the length of each part.
+func (c *Comm) place(grow Grow, sources [][]byte) []int {
+	lengths, total := make([]int, c.size), 0
+	for rank, r := range c.records {
+		lengths[rank] = r.length
+		total += r.length
+	}
+	result := grow(total)
+	for i, source := range sources {
+		sources[i] = apart(source, result)
+	}
+	for rank, r := range c.records {
+		copy(result, r.data)
+		c.records[rank].data, result = result[:r.length], result[r.length:]
+	}
+	return lengths
+}
+
+// apart returns src, or a copy of it if it overlaps dst.
+func apart(src, dst []byte) []byte {
+	from, to := uintptr(unsafe.Pointer(unsafe.SliceData(src))), uintptr(unsafe.Pointer(unsafe.SliceData(dst)))
+	if from < to+uintptr(len(dst)) && to < from+uintptr(len(src)) {
+		return bytes.Clone(src)
+	}
+	return src
+}
