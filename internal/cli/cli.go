@@ -69,3 +69,12 @@ func Writable(paths ...string) error {
 	}
 	return nil
 }
+
+// Bytes writes a size in the largest binary unit that divides it.
+func Bytes(n int) string {
+	unit := 0
+	for ; n >= 1024 && n%1024 == 0 && unit < 3; unit++ {
+		n /= 1024
+	}
+	return fmt.Sprintf("%d %s", n, [...]string{"B", "KiB", "MiB", "GiB"}[unit])
+}
