@@ -28,10 +28,14 @@ func (r Request) Done() <-chan struct{} { return engine.Request(r).Done() }
 func (r Request) Cancel() { engine.Request(r).Cancel() }
 
 // WaitAll waits for every request, also after an error, and returns their errors joined.
+//
+//go:noinline // inlined, it makes its caller's slice escape
 func WaitAll(reqs ...Request) error { return engine.WaitAll(reqs) }
 
 // WaitAny collects a request that is complete, zeroes its entry and returns its index.
 // It skips zero entries, and returns -1 if there are no others.
+//
+//go:noinline // likewise
 func WaitAny(reqs []Request) (int, Status, error) {
 	i, st, err := engine.WaitAny(reqs)
 	return i, Status(st), err

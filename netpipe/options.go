@@ -73,8 +73,13 @@ func parseOptions(args []string) *options {
 	if *quick {
 		o.trial = 8 * time.Millisecond
 	}
+	given := map[string]bool{}
+	flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
+	if o.integrity && !given["p"] {
+		o.perturbation = 0
+	}
 	if o.matrix {
-		o.useMatrixSizes(flags)
+		o.useMatrixSizes(given)
 	}
 	if err := o.check(); err != nil {
 		cli.Misuse(flags, err)
@@ -94,9 +99,7 @@ func splitAttached(args []string) (split []string) {
 	return split
 }
 
-func (o *options) useMatrixSizes(flags *flag.FlagSet) {
-	given := map[string]bool{}
-	flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
+func (o *options) useMatrixSizes(given map[string]bool) {
 	if !given["l"] {
 		o.low = min(8, o.high)
 	}

@@ -4,7 +4,7 @@ package main
 func (o *options) sizes() (sizes []int) {
 	base, perturbation, extra := o.low, o.perturbation, 0
 	if o.integrity {
-		base, perturbation, extra = 4, 0, 1 // NetPIPE ignores -l here, and checks odd sizes
+		base, extra = 4, 1 // NetPIPE ignores -l here, and checks odd sizes
 	}
 	step, count := 1, 0
 	if base > 1 {
@@ -15,7 +15,7 @@ func (o *options) sizes() (sizes []int) {
 			step *= 2
 		}
 		if perturbation > 0 && step > perturbation+1 {
-			sizes = append(sizes, base-perturbation, base, base+perturbation)
+			sizes = append(sizes, base+extra-perturbation, base+extra, base+extra+perturbation)
 		} else {
 			sizes = append(sizes, base+extra)
 		}

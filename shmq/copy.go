@@ -83,7 +83,7 @@ func (c *Copier) claim(receiver *side, t *transfer) (local []byte, remote uint64
 func (l *Link) Copier() *Copier { return &l.copier }
 
 func (c *Copier) init(l *Link) {
-	c.link, c.front = l, l.haveTurn
+	c.link, c.front = l, l.haveTurn != 0
 	c.peer.init(l)
 }
 

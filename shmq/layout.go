@@ -7,7 +7,8 @@
 // holds no headers, so old payload can never pass for one.
 //
 // The turn line is one more slot, which both sides share: whoever last read from it may write
-// the next frame there. A reply then goes into the line that its writer has just fetched.
+// the next slot there, and its chunk in a bulk area that goes with it. A reply then goes into
+// lines that its writer has just fetched, so each crosses between the cores once, not twice.
 //
 // This package is a part of the runtime. Programs import device.
 package shmq
@@ -19,8 +20,10 @@ import (
 )
 
 const (
-	lineSize   = 64
-	inlineSize = 40
+	lineSize = 64
+	// InlineSize is the largest payload that travels in its slot.
+	InlineSize = 44
+	seqStep    = 4
 	headSize   = 4096
 
 	// ringBudget is what a rank spends on the bulk rings that it writes, over all local peers.
@@ -31,15 +34,14 @@ const (
 
 // slot is written by one side, stamp last, and read by the other, stamp first.
 type slot struct {
-	// stamp is seq<<2 | mark. seq counts the writer's slots, in the ring and the turn line alike,
+	// stamp is seq | mark. seq counts the writer's slots, in the ring and the turn line alike,
 	// and so orders the two. mark is 1 or 2: in the ring it alternates by lap, and in the turn
 	// line it names the writer. So a stale slot is never taken for a new one when seq wraps.
 	stamp   uint32
 	kindLen uint32 // kind<<24 | payload length
 	arg     uint64
+	inline  [InlineSize]byte // the payload or, for a longer one, the length of a chunk
 	ref     uint32
-	chunk   uint32 // bytes in the bulk ring, if the payload is over inlineSize
-	inline  [inlineSize]byte
 }
 
 // Values of side.asleep.
@@ -71,7 +73,7 @@ type side struct {
 	_       [2*lineSize - 20]byte
 }
 
-// head opens the segment. Side 0's slots and bulk ring follow it, then side 1's.
+// head opens the segment. The turn line's bulk follows, then side 0's slots and bulk ring, then side 1's.
 type head struct {
 	turn  slot
 	_     [lineSize]byte
@@ -98,6 +100,8 @@ func (r *ring) bulkAt(position uint32) []byte { return r.bulk[position&uint32(le
 
 func (s *slot) bytes() *byte { return (*byte)(unsafe.Pointer(s)) }
 
+func (s *slot) chunk() int { return int(atomic.LoadUint32((*uint32)(unsafe.Pointer(&s.inline)))) }
+
 func wholeLines(n int) uint32 { return uint32(n+lineSize-1) &^ (lineSize - 1) }
 
 func bulkSizeFor(localRanks int) int {
@@ -107,16 +111,20 @@ func bulkSizeFor(localRanks int) int {
 
 func slotCount(bulkSize int) int { return min(bulkSize/256, 512) }
 
-func segmentSize(bulkSize int) int { return headSize + 2*(slotCount(bulkSize)*lineSize+bulkSize) }
+func turnBulkSize(bulkSize int) int { return bulkSize / 16 }
 
-// carve lays the head and the two rings over memory of segmentSize(bulkSize) bytes.
-func carve(memory []byte, bulkSize int) (*head, [2]ring) {
-	var rings [2]ring
-	rest, count := memory[headSize:], slotCount(bulkSize)
+func segmentSize(bulkSize int) int {
+	return headSize + turnBulkSize(bulkSize) + 2*(slotCount(bulkSize)*lineSize+bulkSize)
+}
+
+// carve lays the head, the turn line's bulk and the two rings over memory of segmentSize(bulkSize) bytes.
+func carve(memory []byte, bulkSize int) (h *head, turnBulk []byte, rings [2]ring) {
+	turnBulk = memory[headSize:][:turnBulkSize(bulkSize)]
+	rest, count := memory[headSize+len(turnBulk):], slotCount(bulkSize)
 	for i := range rings {
 		rings[i].slots = unsafe.Slice((*slot)(unsafe.Pointer(&rest[0])), count)
 		rest = rest[count*lineSize:]
 		rings[i].bulk, rest = rest[:bulkSize:bulkSize], rest[bulkSize:]
 	}
-	return (*head)(unsafe.Pointer(&memory[0])), rings
+	return (*head)(unsafe.Pointer(&memory[0])), turnBulk, rings
 }

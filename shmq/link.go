@@ -4,6 +4,7 @@ import (
 	"io"
 	"os"
 	"sync/atomic"
+	"time"
 
 	"github.com/edsrzf/mmap-go"
 	"golang.org/x/sys/unix"
@@ -18,7 +19,9 @@ type Link struct {
 	out writer
 
 	turn              *slot
-	haveTurn          bool // the turn line holds nothing unread, and is ours to write
+	wroteLast         uint32 // if 1, nothing has been read since our last write
+	turnBulk          []byte
+	haveTurn          uint32 // if 1, the turn line holds nothing unread, and is ours to write
 	myMark, theirMark uint32
 	mine, theirs      *side
 	fenceScratch      atomic.Uint32
@@ -46,12 +49,14 @@ func newLink(memory []byte, bulkSize, socket int, first bool) *Link {
 	if first {
 		me = 0
 	}
-	h, rings := carve(memory, bulkSize)
+	h, turnBulk, rings := carve(memory, bulkSize)
 	l := &Link{
-		turn: &h.turn, haveTurn: first, myMark: 1 + me, theirMark: 2 - me,
+		turn: &h.turn, turnBulk: turnBulk, haveTurn: 1 - me, myMark: 1 + me, theirMark: 2 - me,
 		mine: &h.sides[me], theirs: &h.sides[1-me], socket: socket,
 	}
 	l.out.ring, l.in.ring = rings[me], rings[1-me]
+	l.in.expect()
+	l.out.distance = distance{measured: cpu.HasChiplets(), epoch: time.Now()}
 	l.copier.init(l)
 	return l
 }

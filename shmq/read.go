@@ -3,6 +3,7 @@ package shmq
 import (
 	"sync/atomic"
 
+	"github.com/mpiwire/mpiwire/internal/cpu"
 	"github.com/mpiwire/mpiwire/internal/wire"
 )
 
@@ -11,6 +12,9 @@ import (
 type reader struct {
 	ring
 	seq                 uint32
+	head                *slot  // the ring's next slot
+	rally               uint32 // slots read from the turn line since the last from the ring
+	headMark            uint32
 	slotsRead, bulkRead uint32
 	slotsTold, bulkTold uint32 // the position last published
 
@@ -21,21 +25,85 @@ type reader struct {
 	err       error
 }
 
+func (r *reader) expect() { r.head, r.headMark = r.slotAt(r.slotsRead), r.lapMark(r.slotsRead) }
+
 // arrived returns the next slot, if the peer has published it.
-// The atomic loads order the stamp before the contents; partner: publish.
+// The atomic loads order the stamp before the contents; partner: Put.
 func (l *Link) arrived() *slot {
-	r := &l.in
-	if atomic.LoadUint32(&l.turn.stamp) == r.seq<<2|l.theirMark {
+	if atomic.LoadUint32(&l.haveTurn) == 0 && atomic.LoadUint32(&l.turn.stamp) == l.in.seq|l.theirMark {
 		return l.turn
 	}
-	if s := r.slotAt(r.slotsRead); atomic.LoadUint32(&s.stamp) == r.seq<<2|r.lapMark(r.slotsRead) {
-		return s
+	if atomic.LoadUint32(&l.in.head.stamp) == l.in.seq|l.in.headMark {
+		return l.in.head
 	}
 	return nil
 }
 
+// Await looks up to that many times for something to read, a PAUSE apart.
+//
+// In a rally, it polls the turn line as if to write it. The line then arrives ready for the
+// reply, which saves the second crossing that taking it over would cost.
+func (l *Link) Await(looks int) bool {
+	// A look straight after our own write would only take a line from under the peer's reply.
+	wrote := atomic.LoadUint32(&l.wroteLast) != 0
+	if !wrote && l.arrived() != nil {
+		return true
+	}
+	rally := l.in.rally > 1 && atomic.LoadUint32(&l.haveTurn) == 0
+	for range looks {
+		cpu.Pause()
+		if rally {
+			cpu.Linger()
+			cpu.Own(l.turn.bytes(), lineSize)
+		}
+		if l.arrived() != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// Take reads the next frame into dst if it is of that kind, its Arg differs from arg only in the
+// bits of wild, and it has come in one piece that fits. It returns the Arg and the length,
+// or a length of -1, having read nothing.
+func (l *Link) Take(kind wire.Kind, arg, wild uint64, dst []byte) (uint64, int) {
+	s := l.arrived()
+	if s == nil {
+		return 0, -1
+	}
+	// The kind is in the top byte, so any other makes the length huge.
+	n, theirs := int(atomic.LoadUint32(&s.kindLen)^uint32(kind)<<24), s.arg
+	if n > len(dst) || n > wire.MaxPayload || (theirs^arg)&^wild != 0 {
+		return 0, -1
+	}
+	switch {
+	case n == 8:
+		*(*[8]byte)(dst) = [8]byte(s.inline[:]) // a word needs no call
+	case n == 0:
+	case n <= InlineSize:
+		copy(dst, s.inline[:n])
+	default:
+		chunk, held := l.chunkOf(s)
+		if len(chunk) != n {
+			return 0, -1
+		}
+		copy(dst, chunk)
+		l.in.bulkRead += held
+	}
+	l.release(s)
+	return theirs, n
+}
+
 // Ready reports whether there is something to read.
 func (l *Link) Ready() bool { return l.in.slot != nil || l.arrived() != nil }
+
+// Peek returns the Arg of the next frame, if that has arrived. It is a hint, for a Take.
+func (l *Link) Peek() (arg uint64, ok bool) {
+	if s := l.arrived(); s != nil {
+		return s.arg, true
+	}
+	return 0, false
+}
 
 // Next returns the next frame's header. Its whole payload must be read before the next call.
 func (l *Link) Next() (wire.Header, bool) {
@@ -49,7 +117,7 @@ func (l *Link) Next() (wire.Header, bool) {
 	switch {
 	case h.Len == 0:
 		l.release(s)
-	case h.Len <= inlineSize:
+	case h.Len <= InlineSize:
 		r.slot, r.unread = s, s.inline[:h.Len]
 	case h.Len <= wire.MaxPayload:
 		r.unarrived = int(h.Len)
@@ -70,7 +138,9 @@ func (l *Link) Read(dst []byte) (read int) {
 			r.unread = r.unread[n:]
 			break
 		}
+		r.bulkRead += r.bulkHeld
 		l.release(r.slot)
+		r.slot, r.bulkHeld = nil, 0
 	}
 	return read
 }
@@ -81,27 +151,41 @@ func (l *Link) openChunk() bool {
 	if s == nil {
 		return false
 	}
-	n, space := int(atomic.LoadUint32(&s.chunk)), r.bulkAt(r.bulkRead)
-	if n == 0 || n > r.unarrived || n > len(space) {
-		r.err = wire.Corrupt("chunk length", uint64(n))
+	chunk, held := l.chunkOf(s)
+	if len(chunk) == 0 || len(chunk) > r.unarrived {
+		r.err = wire.Corrupt("chunk length", uint64(s.chunk()))
 		return false
 	}
-	r.slot, r.unread, r.bulkHeld = s, space[:n], wholeLines(n)
-	r.unarrived -= n
+	r.slot, r.unread, r.bulkHeld = s, chunk, held
+	r.unarrived -= len(chunk)
 	return true
+}
+
+// chunkOf returns the chunk that a slot announces, or nil if there can be no such chunk,
+// and the room that it takes in the bulk ring.
+func (l *Link) chunkOf(s *slot) (chunk []byte, held uint32) {
+	n, space := s.chunk(), l.turnBulk
+	if s != l.turn {
+		space, held = l.in.bulkAt(l.in.bulkRead), wholeLines(n)
+	}
+	if n > len(space) {
+		return nil, 0
+	}
+	return space[:n], held
 }
 
 // release gives up a slot, and its chunk, whose bytes have been consumed.
 func (l *Link) release(s *slot) {
 	r := &l.in
-	r.seq++
+	r.seq += seqStep
+	cpu.Publish(&l.wroteLast, 0)
 	if s == l.turn {
-		l.haveTurn = true
+		cpu.Publish(&l.haveTurn, 1)
+		r.rally++
 	} else {
-		r.slotsRead++
+		r.slotsRead, r.rally = r.slotsRead+1, 0
+		r.expect()
 	}
-	r.bulkRead += r.bulkHeld
-	r.slot, r.bulkHeld = nil, 0
 	// A writer is refused only when a ring is over three quarters full, so telling it of every
 	// quarter is enough, and keeps that cache line still.
 	if r.slotsRead-r.slotsTold >= uint32(len(r.slots)/4) || r.bulkRead-r.bulkTold >= uint32(len(r.bulk)/4) {
@@ -112,11 +196,11 @@ func (l *Link) release(s *slot) {
 func (l *Link) publishPosition() {
 	r := &l.in
 	r.slotsTold, r.bulkTold = r.slotsRead, r.bulkRead
-	// These order our reads before the peer's overwriting (partner: freeSlot), and
+	// These order our reads before the peer's overwriting (partner: slotRoom), and
 	// themselves before the load of the flag (partner: Arm).
 	l.mine.slotsRead.Store(r.slotsRead)
 	l.mine.bulkRead.Store(r.bulkRead)
-	if l.haveTurn {
+	if l.haveTurn != 0 {
 		// A one-way stream would otherwise leave a spent stamp here until seq came round to it.
 		atomic.StoreUint32(&l.turn.stamp, 0)
 	}

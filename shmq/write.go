@@ -1,6 +1,8 @@
 package shmq
 
 import (
+	"encoding/binary"
+
 	"github.com/mpiwire/mpiwire/internal/cpu"
 	"github.com/mpiwire/mpiwire/internal/wire"
 )
@@ -12,7 +14,8 @@ var (
 	maxChunk = 32 << 10
 
 	// How far ahead the writer fetches lines, so that its stores do not wait for the reader's cache.
-	slotsAhead uint32 = 6
+	slotsAhead uint32 = 8
+	streamMin         = 2 << 10
 	bulkAhead         = 1 << 10
 )
 
@@ -20,106 +23,140 @@ var (
 // slotsFreed <= slotsWritten <= slotsFreed+len(slots), and likewise for the bulk ring.
 type writer struct {
 	ring
-	seq                       uint32
+	seq                       uint32 // counts in steps of seqStep
 	slotsWritten, bulkWritten uint32
 	slotsFreed, bulkFreed     uint32 // the peer's position when last we looked
-	chunkSize                 int    // for the frame being written
+	bulkOwned                 uint32 // how far the bulk ring has been fetched
+	distance                  distance
+	chunkNote                 [8]byte
+	chunkSize                 int // for the frame being written
+}
+
+// Put writes a whole frame, or nothing if there is no room for all of it.
+// A payload over InlineSize costs a second call: this one is kept flat for the smallest.
+func (l *Link) Put(h wire.Header, payload []byte) bool {
+	if len(payload) > InlineSize {
+		return l.putChunks(h, payload)
+	}
+	w := &l.out
+	s, stamp := l.turn, w.seq|l.myMark
+	if l.haveTurn != 0 {
+		cpu.Publish(&l.haveTurn, 0)
+	} else {
+		if w.slotsWritten-w.slotsFreed >= uint32(len(w.slots)) && l.slotRoom() <= 0 {
+			return false
+		}
+		s, stamp = w.slotAt(w.slotsWritten), w.seq|w.lapMark(w.slotsWritten)
+		if w.slotsWritten++; w.slotsWritten%4 == 0 {
+			if slotsAhead > 0 {
+				cpu.Own(w.slotAt(w.slotsWritten+slotsAhead).bytes(), 4*lineSize)
+			}
+		}
+	}
+	w.seq += seqStep
+	cpu.Publish(&l.wroteLast, 1)
+	if len(payload) == 8 {
+		*(*[8]byte)(s.inline[:]) = [8]byte(payload) // a word needs no call
+	} else if len(payload) > 0 {
+		copy(s.inline[:], payload)
+	}
+	s.kindLen, s.arg, s.ref = uint32(h.Kind)<<24|h.Len, h.Arg, h.Ref
+	cpu.Publish(&s.stamp, stamp) // orders the slot and its chunk before the stamp; partner: arrived
+	return true
+}
+
+func (l *Link) putChunks(h wire.Header, payload []byte) bool {
+	// The turn line and the end of the ring may each split a chunk, and rounding may add to each.
+	slots := len(payload)/minChunk + 3
+	if bytes := len(payload) + slots*lineSize; !l.hasRoom(slots, bytes) {
+		return false
+	}
+	_, ok := l.Write(h, payload)
+	return ok
 }
 
 // Write starts a frame and returns how much of the payload went with it; WriteRest takes the
 // remainder. If there is no room to start, ok is false and nothing was written.
 func (l *Link) Write(h wire.Header, payload []byte) (n int, ok bool) {
-	s := l.freeSlot()
-	if s == nil {
-		return 0, false
+	if len(payload) <= InlineSize {
+		return len(payload), l.Put(h, payload)
 	}
-	if len(payload) <= inlineSize {
-		n = copy(s.inline[:], payload)
-	} else {
-		l.out.chunkSize = min(max(int(wholeLines(len(payload)/4)), minChunk), maxChunk)
-		if n = l.writeChunk(payload); n == 0 {
-			return 0, false
-		}
-	}
-	s.kindLen, s.arg, s.ref, s.chunk = uint32(h.Kind)<<24|h.Len, h.Arg, h.Ref, uint32(n)
-	l.publish(s)
-	if len(payload) > inlineSize {
-		n += l.WriteRest(payload[n:])
-	}
-	return n, true
+	l.out.chunkSize = min(max(int(wholeLines(len(payload)/4)), minChunk), maxChunk, len(l.out.bulk)/4)
+	n = l.writeChunks(h, payload)
+	return n, n > 0
 }
 
 // WriteRest writes as much as fits of what Write left over.
-func (l *Link) WriteRest(rest []byte) (written int) {
-	for written < len(rest) {
-		s := l.freeSlot()
-		if s == nil {
-			return written
-		}
-		n := l.writeChunk(rest[written:])
+func (l *Link) WriteRest(rest []byte) int { return l.writeChunks(wire.Header{}, rest) }
+
+// writeChunks announces each chunk with its length. The reader looks at the first one's header only.
+func (l *Link) writeChunks(h wire.Header, payload []byte) (written int) {
+	w := &l.out
+	start := w.bulkWritten
+	for written < len(payload) {
+		n := l.fillChunk(payload[written:])
 		if n == 0 {
 			return written
 		}
-		s.chunk = uint32(n)
-		l.publish(s)
 		written += n
+		binary.NativeEndian.PutUint32(w.chunkNote[:], uint32(n))
+		l.Put(h, w.chunkNote[:])
 	}
-	w := &l.out
-	next := w.bulkAt(w.bulkWritten)
-	if n := min(w.bulkRoom(), len(next), bulkAhead); n > 0 {
-		cpu.Own(&next[0], n)
+	if w.bulkWritten == start || w.distance.far && len(payload) >= streamMin {
+		return written
+	}
+	owned := max(int(int32(w.bulkOwned-w.bulkWritten)), 0)
+	if owned < bulkAhead/2 {
+		next := w.bulkAt(w.bulkWritten + uint32(owned))
+		if n := min(min(w.bulkRoom(), bulkAhead)-owned, len(next)); n > 0 {
+			cpu.Own(&next[0], n)
+			w.bulkOwned = w.bulkWritten + uint32(owned+n)
+		}
 	}
 	return written
 }
 
-func (l *Link) freeSlot() *slot {
-	if l.haveTurn {
-		return l.turn
-	}
+// fillChunk copies the front of payload to where the next slot's chunk lies, and returns how much.
+func (l *Link) fillChunk(payload []byte) int {
 	w := &l.out
-	if w.slotsWritten-w.slotsFreed >= uint32(len(w.slots)) {
-		// Orders the peer's reads before our overwriting; partner: publishPosition.
-		w.slotsFreed = l.theirs.slotsRead.Load()
-		if w.slotsWritten-w.slotsFreed >= uint32(len(w.slots)) {
-			return nil
-		}
+	payload = payload[:min(len(payload), w.chunkSize)]
+	if l.haveTurn != 0 {
+		return copy(l.turnBulk, payload)
 	}
-	return w.slotAt(w.slotsWritten)
-}
-
-// bulkRoom is negative if the peer has published nonsense.
-func (w *writer) bulkRoom() int {
-	return (len(w.bulk) - int(w.bulkWritten-w.bulkFreed)) &^ (lineSize - 1)
-}
-
-// writeChunk copies the front of payload into the bulk ring, and returns how much.
-func (l *Link) writeChunk(payload []byte) int {
-	w := &l.out
 	space := w.bulkAt(w.bulkWritten)
-	n := min(len(payload), w.chunkSize, len(space), len(w.bulk)/4)
-	if w.bulkRoom() < n {
-		w.bulkFreed = l.theirs.bulkRead.Load() // as in freeSlot
-		if w.bulkRoom() < n {
-			return 0
-		}
+	n := min(len(payload), len(space))
+	if !l.hasRoom(1, n) {
+		return 0
 	}
-	copy(space[:n], payload)
+	if w.distance.far && n >= streamMin {
+		cpu.Stream(space, payload[:n])
+	} else {
+		copy(space, payload[:n])
+	}
 	w.bulkWritten += wholeLines(n)
 	return n
 }
 
-// publish hands a filled slot to the reader.
-// Publish orders the slot and its chunk before the stamp; partner: the loads in arrived.
-func (l *Link) publish(s *slot) {
+func (l *Link) hasRoom(slots, bytes int) bool {
 	w := &l.out
-	seq := w.seq << 2
-	w.seq++
-	if l.haveTurn {
-		cpu.Publish(&s.stamp, seq|l.myMark)
-		l.haveTurn = false
-		return
+	if len(w.slots)-int(w.slotsWritten-w.slotsFreed) >= slots && w.bulkRoom() >= bytes {
+		return true
 	}
-	cpu.Publish(&s.stamp, seq|w.lapMark(w.slotsWritten))
-	w.slotsWritten++
-	cpu.Own(w.slotAt(w.slotsWritten+slotsAhead).bytes(), lineSize)
+	if w.distance.measured {
+		w.distance.sample(&l.theirs.bulkRead, w.bulkFreed)
+	}
+	return l.slotRoom() >= slots && w.bulkRoom() >= bytes
+}
+
+// slotRoom fetches the peer's position, and returns the free slots. Like bulkRoom, that is
+// negative if the peer has published nonsense.
+func (l *Link) slotRoom() int {
+	w := &l.out
+	// These loads order the peer's reads before our overwriting; partner: publishPosition.
+	w.slotsFreed, w.bulkFreed = l.theirs.slotsRead.Load(), l.theirs.bulkRead.Load()
+	return len(w.slots) - int(w.slotsWritten-w.slotsFreed)
+}
+
+func (w *writer) bulkRoom() int {
+	return (len(w.bulk) - int(w.bulkWritten-w.bulkFreed)) &^ (lineSize - 1)
 }

@@ -132,6 +132,9 @@ func (j *job) runRank(rank int, f func(*testing.T, *device.Comm)) {
 func (j *job) release(cause error) {
 	j.released.Store(true)
 	for _, n := range j.nodes {
+		n.Engine.Refuse(cause) // first on every rank, so that none blames a closed link
+	}
+	for _, n := range j.nodes {
 		n.Engine.Close(cause)
 	}
 	j.close()

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/mpiwire/mpiwire/internal/cpu"
 	"github.com/mpiwire/mpiwire/internal/engine"
 )
 
@@ -22,9 +23,8 @@ type Comm struct {
 	shares     func(a, b int) bool
 	giveUp     func(*engine.Group, error)
 
-	busy atomic.Bool // guards the rest
+	busy uint32 // guards the rest
 
-	name        string
 	tag         int
 	hosts, runs *layout // made on first use
 	scratch     [2][]byte
@@ -43,7 +43,7 @@ type receive struct {
 // and giveUp ends the group's context on every rank.
 func New(g *engine.Group, shares func(a, b int) bool, giveUp func(*engine.Group, error)) *Comm {
 	return &Comm{
-		ep: engine.Endpoint{Group: g.Collectives()}, rank: g.Rank(), size: g.Size(), giveUp: giveUp,
+		ep: engine.Endpoint{Group: g.Collectives(kindNames[:])}, rank: g.Rank(), size: g.Size(), giveUp: giveUp,
 		shares: func(a, b int) bool { return shares(g.JobRank(a), g.JobRank(b)) },
 	}
 }
@@ -72,17 +72,18 @@ var kindNames = [16]string{"", "Barrier", "Bcast", "Reduce", "Allreduce", "Gathe
 
 // begin starts a call. Unless it fails, end must follow.
 func (c *Comm) begin(k kind, root int, detail uint32) error {
-	if !c.busy.CompareAndSwap(false, true) {
+	if !atomic.CompareAndSwapUint32(&c.busy, 0, 1) {
 		return c.Abandon(errOverlap)
 	}
-	c.name = kindNames[k]
+	c.ep.Begin(int(k))
 	c.tag = int(k)<<kindShift | int((uint32(root)+detail*0x9e3779b1)%largeBit)
-	err := c.ep.Begin(c.name)
-	if err == nil && (root < 0 || root >= c.size) {
-		err = c.invalid("root %d is not one of the communicator's ranks, 0 to %d", root, c.size-1)
+	if root < 0 || root >= c.size {
+		return c.end(c.invalid("root %d is not one of the communicator's ranks, 0 to %d", root, c.size-1))
 	}
-	if err != nil {
-		return c.end(err)
+	if c.size == 1 { // with more, the first message would fail
+		if err := c.ep.Err(); err != nil {
+			return c.end(err)
+		}
 	}
 	return nil
 }
@@ -91,7 +92,7 @@ func (c *Comm) end(err error) error {
 	if err != nil {
 		err = c.Abandon(err)
 	}
-	c.busy.Store(false)
+	cpu.Publish(&c.busy, 0)
 	return err
 }
 
@@ -103,7 +104,7 @@ func (c *Comm) Abandon(err error) error {
 }
 
 func (c *Comm) invalid(format string, args ...any) error {
-	return fmt.Errorf("rank %d: %w: %s: %s", c.rank, engine.ErrInvalid, c.name, fmt.Sprintf(format, args...))
+	return fmt.Errorf("rank %d: %w: %s: %s", c.rank, engine.ErrInvalid, kindNames[c.tag>>kindShift], fmt.Sprintf(format, args...))
 }
 
 // space returns a buffer that lasts until the next call with the same slot.
@@ -118,6 +119,13 @@ func (c *Comm) space(slot, size int) []byte {
 const anyLength = -1
 
 func (c *Comm) check(st engine.Status, err error, source, length int) error {
+	if err == nil && st.Tag == c.tag && (st.Len == length || length == anyLength) {
+		return nil
+	}
+	return c.explain(st, err, source)
+}
+
+func (c *Comm) explain(st engine.Status, err error, source int) error {
 	truncated := err != nil && errors.Is(err, engine.ErrTruncated)
 	switch {
 	case err != nil && !truncated:
@@ -126,10 +134,8 @@ func (c *Comm) check(st engine.Status, err error, source, length int) error {
 		return c.invalid("rank %d has called %s instead", source, kindNames[st.Tag>>kindShift])
 	case st.Tag|largeBit != c.tag|largeBit:
 		return c.invalid("rank %d has given another root, type or operator", source)
-	case truncated || st.Tag != c.tag || length != anyLength && st.Len != length:
-		return c.lengthsDiffer(source)
 	}
-	return nil
+	return c.lengthsDiffer(source)
 }
 
 func (c *Comm) lengthsDiffer(source int) error {

@@ -2,7 +2,11 @@
 
 package cpu
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+
+	"golang.org/x/sys/cpu"
+)
 
 // Pause tells the processor that the caller is spinning.
 func Pause()
@@ -18,3 +22,25 @@ func Publish(p *uint32, v uint32) { *p = v }
 
 // Fence orders an earlier Publish before a later atomic load. scratch is any private word.
 func Fence(scratch *atomic.Uint32) { scratch.Add(0) }
+
+// Linger takes some ten nanoseconds, a fraction of Pause.
+func Linger()
+
+// HasChiplets reports whether cores may sit behind different caches that are slower to reach
+// than memory is. That is so on AMD's processors.
+func HasChiplets() bool { return vendor() == 0x68747541 && cpu.X86.HasAVX2 } // "Auth"
+
+func vendor() uint32
+
+// Stream is copy, to memory rather than to the cache. dst must start a cache line, and
+// HasChiplets must be true. It orders its stores before later ones.
+func Stream(dst, src []byte) {
+	lines := len(src) &^ 63
+	if lines > 0 {
+		stream(&dst[:lines][0], &src[0], lines)
+	}
+	copy(dst[lines:], src[lines:])
+}
+
+//go:noescape
+func stream(dst, src *byte, n int)

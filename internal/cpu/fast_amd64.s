@@ -16,3 +16,35 @@ line:
 	SUBQ $64, CX
 	JG   line
 	RET
+
+TEXT ·Linger(SB), NOSPLIT, $0-0
+	MOVL $40, CX
+
+count:
+	DECL CX
+	JNZ  count
+	RET
+
+TEXT ·vendor(SB), NOSPLIT, $0-4
+	XORL AX, AX
+	CPUID
+	MOVL BX, ret+0(FP)
+	RET
+
+TEXT ·stream(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ n+16(FP), CX
+
+line:
+	VMOVDQU  (SI), Y0
+	VMOVDQU  32(SI), Y1
+	VMOVNTDQ Y0, (DI)
+	VMOVNTDQ Y1, 32(DI)
+	ADDQ     $64, SI
+	ADDQ     $64, DI
+	SUBQ     $64, CX
+	JG       line
+	SFENCE
+	VZEROUPPER
+	RET

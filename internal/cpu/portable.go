@@ -16,3 +16,12 @@ func Publish(p *uint32, v uint32) { atomic.StoreUint32(p, v) }
 // Fence orders an earlier Publish before a later atomic load.
 // Go's atomics are sequentially consistent, so here they are in order already.
 func Fence(_ *atomic.Uint32) {}
+
+// Linger takes some ten nanoseconds, a fraction of Pause.
+func Linger() {}
+
+// HasChiplets reports whether Stream can be worth using.
+func HasChiplets() bool { return false }
+
+// Stream is copy.
+func Stream(dst, src []byte) { copy(dst, src) }

@@ -1,31 +1,46 @@
 package engine
 
-import "time"
+import (
+	"time"
+
+	"github.com/mpiwire/mpiwire/internal/cpu"
+)
 
 var (
 	// backgroundTick is how long the links may go unpolled before the background takes them over.
 	backgroundTick = time.Millisecond
-	// backgroundSpin is how long it polls for the next step of a transfer, or for a Done channel.
-	backgroundSpin = 100 * time.Microsecond
+	slowestTick    = 16 * time.Millisecond
+	// backgroundSpin is for how many rounds it polls for the next step of a transfer, or for a Done channel.
+	backgroundSpin = 100
 )
 
-// background keeps messages moving when no call does. While calls poll, it only ticks.
+// background keeps messages moving when no call does. While calls poll, it only ticks, and less
+// and less often, since each tick takes a processor from some rank.
 func (e *Engine) background() {
 	defer close(e.stopped)
-	timer := time.NewTimer(backgroundTick)
-	defer timer.Stop()
-	for {
+	defer e.tick.Stop()
+	for period := backgroundTick; ; e.tick.Reset(period) {
 		select {
-		case <-timer.C:
-			if !e.active.Swap(false) && !e.serve() {
-				return
+		case <-e.tick.C:
+			if e.active.Swap(false) {
+				if period = min(2*period, slowestTick); e.hurried.Swap(false) {
+					period = backgroundTick
+				}
+				continue
 			}
 		case <-e.summons:
-			if !e.serve() {
-				return
-			}
 		}
-		timer.Reset(backgroundTick)
+		if period = backgroundTick; !e.serve() {
+			return
+		}
+	}
+}
+
+// hurry keeps the ticks short. It is for calls that leave work behind them.
+func (e *Engine) hurry() {
+	if !e.hurried.Load() {
+		e.hurried.Store(true)
+		e.tick.Reset(backgroundTick)
 	}
 }
 
@@ -48,7 +63,7 @@ func (e *Engine) awaited() bool { return len(e.tired) > 0 || e.selected > 0 }
 // poller's role: it reads only under the lock, so a waiter can step in at any time.
 // It reports false when the engine closes.
 func (e *Engine) serve() bool {
-	e.lock()
+	e.mu.Lock()
 	defer e.mu.Unlock()
 	var pace pacer
 	woke, warm := e.woke, e.selected > 0
@@ -60,13 +75,14 @@ func (e *Engine) serve() bool {
 		}
 		if moved {
 			pace, warm = pacer{}, e.woke == woke
-			e.breathe()
+			e.mu.breathe()
 			continue
 		}
 		if warm && (e.inbound > 0 || len(e.busy) > 0 || e.selected > 0) {
 			e.mu.Unlock()
+			cpu.Yield()
 			warm = pace.rest(e, backgroundSpin)
-			e.lock()
+			e.mu.Lock()
 			continue
 		}
 		if !e.watch() && !e.awaited() {
@@ -87,7 +103,7 @@ func (e *Engine) watch() bool {
 	if !moved {
 		e.mu.Unlock()
 		e.events.sleep()
-		e.lock()
+		e.mu.Lock()
 	}
 	undisturbed := e.watching
 	e.disarm()

@@ -3,20 +3,21 @@ package engine
 import (
 	"fmt"
 
+	"github.com/mpiwire/mpiwire/internal/cpu"
 	"github.com/mpiwire/mpiwire/internal/wire"
 )
 
 var errFreed = fmt.Errorf("%w: the communicator has been freed", ErrInvalid)
 
-// Begin names the collective that the group is about to carry, or says why it cannot.
-func (g *Group) Begin(name string) error {
-	g.engine.lock()
+// Begin says, for reports, which of the named collectives the group is about to carry.
+func (g *Group) Begin(name int) { cpu.Publish(&g.current, uint32(name)) }
+
+// Err says why the group takes no calls, or is nil.
+func (g *Group) Err() error {
+	g.engine.mu.Lock()
 	defer g.engine.mu.Unlock()
-	g.collective = name
 	err := g.refusal()
-	if err != nil {
-		g.noteReported(err)
-	}
+	g.noteReported(err)
 	return err
 }
 
@@ -34,7 +35,7 @@ func (g *Group) checkCollectives() {
 // EndContext fails a context's receives and refuses its messages, now and from now on.
 // If cause is a *wire.PeerError, its rank is one of the job.
 func (e *Engine) EndContext(context uint64, cause error) {
-	e.lock()
+	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.endContext(context, cause)
 }
@@ -43,7 +44,7 @@ func (e *Engine) endContext(context uint64, cause error) {
 	if e.ended[context] != nil {
 		return
 	}
-	e.ended[context] = cause
+	e.ended[context], e.troubled = cause, true
 	e.withdrawWhere(func(r *request) error {
 		if r.group.context == context {
 			return r.group.refusal()
@@ -60,7 +61,7 @@ func (e *Engine) endContext(context uint64, cause error) {
 
 // Free makes the group refuse new calls. Those under way go on.
 func (g *Group) Free() {
-	g.engine.lock()
+	g.engine.mu.Lock()
 	defer g.engine.mu.Unlock()
 	g.ended = errFreed
 }

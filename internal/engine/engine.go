@@ -9,7 +9,6 @@ package engine
 import (
 	"errors"
 	"log/slog"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -76,20 +75,23 @@ type Config struct {
 
 // Engine is one rank. Its methods may be called from any goroutine.
 type Engine struct {
-	config  Config
-	world   *Group
-	self    *peer
-	credit  int // each sender's share of eagerBudget
-	events  *epoll
-	buffers bufferPool
+	config         Config
+	world          *Group
+	self           *peer
+	credit         int // each sender's share of eagerBudget
+	singleCopyFrom int
+	glances        int // one when crowded: the sender may need this processor
+	events         *epoll
+	buffers        bufferPool
 
-	lockWanted atomic.Int32  // goroutines waiting for mu
-	active     atomic.Bool   // the links have been polled since the background last looked
+	active     atomic.Bool // the links have been polled since the background last looked
+	hurried    atomic.Bool // hurry has been called since then
+	tick       *time.Timer
 	summons    chan struct{} // brings the background before its time
 	stopped    chan struct{} // closed when the background has ended
 	abandoning sync.WaitGroup
 
-	mu sync.Mutex // guards all below, and every peer, lane, request, message and waiter
+	mu mutex // guards all below, and every peer, lane, request, message and waiter
 
 	peers      []peer
 	posted     match.Receives[request]
@@ -128,6 +130,9 @@ type Engine struct {
 	watchdog watchdog
 	leaving  error // why new calls are refused
 	closing  bool
+	// troubled is set with leaving, and with the first of failed or ended. Until then no group
+	// refuses calls, unless it has been freed.
+	troubled bool
 }
 
 // New starts an engine.
@@ -139,16 +144,19 @@ func New(config Config) (*Engine, error) {
 	size := len(config.Shared)
 	e := &Engine{
 		config: config, events: events, credit: eagerBudget / size,
-		summons: make(chan struct{}, 1), stopped: make(chan struct{}),
-		peers: make([]peer, size), epoch: 1,
+		tick: time.NewTimer(backgroundTick), summons: make(chan struct{}, 1), stopped: make(chan struct{}),
+		peers: make([]peer, size), epoch: 1, singleCopyFrom: singleCopyFrom(config),
 		scopes: map[<-chan struct{}]*scope{}, ended: map[uint64]error{},
 	}
 	for rank := range e.peers {
 		p := &e.peers[rank]
 		p.rank, p.credit, p.eagerLimit = int32(rank), e.credit, socketEagerLimit
 		if config.Shared[rank] {
-			p.eagerLimit = ringEagerLimit
+			p.eagerLimit = min(ringEagerLimit, e.singleCopyFrom-1)
 		}
+	}
+	if e.glances = glances; config.Crowded {
+		e.glances = 1
 	}
 	e.self = &e.peers[config.Rank]
 	e.world = &Group{engine: e, size: size, rank: config.Rank}
@@ -158,25 +166,3 @@ func New(config Config) (*Engine, error) {
 
 // World is the group of all ranks.
 func (e *Engine) World() *Group { return e.world }
-
-// lock takes mu, and lets a poller that keeps retaking it know to stand back.
-func (e *Engine) lock() {
-	if !e.mu.TryLock() {
-		e.lockContended()
-	}
-}
-
-func (e *Engine) lockContended() {
-	e.lockWanted.Add(1)
-	e.mu.Lock()
-	e.lockWanted.Add(-1)
-}
-
-// breathe lets other goroutines have mu, if any want it.
-func (e *Engine) breathe() {
-	if e.lockWanted.Load() > 0 {
-		e.mu.Unlock()
-		runtime.Gosched()
-		e.lock()
-	}
-}

@@ -13,13 +13,14 @@ import (
 const readable = unix.EPOLLIN
 
 // epoll watches every link. Go's poller must not know the links, or each arrival would wake one
-// of its threads. It knows only a gate: a second set, which holds the first, and is opened for one
-// event by whoever sleeps. So a sleeper occupies neither a thread nor a P.
+// of its threads. It knows only a gate: a second set, which holds the first, and is open only
+// while somebody sleeps. So a sleeper occupies neither a thread nor a P.
 type epoll struct {
 	fd     int
 	events [64]unix.EpollEvent
 
 	gate    *os.File
+	gateFD  int
 	gateRaw syscall.RawConn
 	opened  bool
 	onReady func(gate uintptr) bool
@@ -45,14 +46,14 @@ func (p *epoll) makeGate() error {
 		return err
 	}
 	err = unix.SetNonblock(gate, true) // which makes os.NewFile give it to Go's poller
-	p.gate = os.NewFile(uintptr(gate), "epoll gate")
+	p.gate, p.gateFD = os.NewFile(uintptr(gate), "epoll gate"), gate
 	if err != nil {
 		return err
 	}
 	if p.gateRaw, err = p.gate.SyscallConn(); err != nil {
 		return err
 	}
-	return unix.EpollCtl(gate, unix.EPOLL_CTL_ADD, p.fd, &unix.EpollEvent{Events: unix.EPOLLONESHOT})
+	return unix.EpollCtl(gate, unix.EPOLL_CTL_ADD, p.fd, &unix.EpollEvent{})
 }
 
 func (p *epoll) add(l *lane) error {
@@ -90,22 +91,21 @@ func (p *epoll) prepare() { _ = p.gate.SetReadDeadline(time.Time{}) }
 
 func (p *epoll) interrupt() { _ = p.gate.SetReadDeadline(time.Unix(1, 0)) }
 
-// sleep returns when there may be an event. Its only error is the interrupt.
+// sleep returns when there may be an event, or on an interrupt.
 func (p *epoll) sleep() {
 	p.opened = false
 	_ = p.gateRaw.Read(p.onReady)
+	_ = p.setGate(0)
 }
 
 // openGate is called before Go parks the sleeper, and again when it wakes.
-func (p *epoll) openGate(gate uintptr) (awake bool) {
-	var event [1]unix.EpollEvent
-	if p.opened {
-		_, _ = unix.EpollWait(int(gate), event[:], 0) // taking the event shuts the gate
-		return true
-	}
-	p.opened = true
-	event[0].Events = unix.EPOLLIN | unix.EPOLLONESHOT
-	return unix.EpollCtl(int(gate), unix.EPOLL_CTL_MOD, p.fd, &event[0]) != nil
+func (p *epoll) openGate(uintptr) (awake bool) {
+	awake, p.opened = p.opened, true
+	return awake || p.setGate(readable) != nil
+}
+
+func (p *epoll) setGate(events uint32) error {
+	return unix.EpollCtl(p.gateFD, unix.EPOLL_CTL_MOD, p.fd, &unix.EpollEvent{Events: events})
 }
 
 func (p *epoll) close() {

@@ -18,7 +18,7 @@ var errLinkClosed = errors.New("its link closed: it was killed, or exited withou
 
 // Died reports that a rank is dead. What it had sent is read first.
 func (e *Engine) Died(rank int, cause error) {
-	e.lock()
+	e.mu.Lock()
 	defer e.mu.Unlock()
 	p := &e.peers[rank]
 	p.dead = true
@@ -27,7 +27,7 @@ func (e *Engine) Died(rank int, cause error) {
 
 // Break reports that a rank's link cannot be made or kept. The rank itself may be alive.
 func (e *Engine) Break(rank int, cause error) {
-	e.lock()
+	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.doom(&e.peers[rank], cause)
 }
@@ -42,7 +42,7 @@ func (e *Engine) doom(p *peer, cause error) {
 		return
 	}
 	p.grace = time.AfterFunc(drainGrace, func() {
-		e.lock()
+		e.mu.Lock()
 		defer e.mu.Unlock()
 		p.overdue, e.overdue, e.pollDebt = true, true, pollEvery
 		e.summon()
@@ -103,20 +103,20 @@ func (e *Engine) failPeer(p *peer, cause error) {
 	if e.leaving == nil {
 		e.config.Log.Debug("peer failed", "peer", p.rank, "cause", cause)
 	}
-	p.failure, p.gone = cause, cause
+	p.failure, p.gone, p.ring = cause, cause, nil
 	if p.grace != nil {
 		p.grace.Stop()
 	}
 	e.closeLanes(p)
 	e.failTransfers(p)
-	e.failed = append(e.failed, p)
+	e.failed, e.troubled = append(e.failed, p), true
 
 	told := map[*Group]bool{}
 	e.withdrawWhere(func(r *request) error {
 		g := r.group
 		switch {
 		case g.place(p.rank) < 0:
-		case g.collective != "":
+		case g.carriesCollectives():
 			return g.refusal()
 		case r.peer == nil:
 			told[g] = true
@@ -205,7 +205,7 @@ func (g *Group) nextFailure() error {
 
 // Lost returns the members that are known to be dead, in order.
 func (g *Group) Lost() []int {
-	g.engine.lock()
+	g.engine.mu.Lock()
 	defer g.engine.mu.Unlock()
 	var lost []int
 	for rank := range g.size {

@@ -14,7 +14,7 @@ const hangUpWait = 2 * time.Second
 // Leave refuses new calls with cause, fails the pending receives and says goodbye. It returns when
 // matched receives are complete. The engine goes on serving sends. It fails if called twice.
 func (e *Engine) Leave(cause error) error {
-	e.lock()
+	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.leaving != nil {
 		return e.leaving
@@ -36,8 +36,15 @@ func (e *Engine) Leave(cause error) error {
 	return nil
 }
 
+// Refuse fails the pending receives, and all calls from now on, with cause. Close must follow.
+func (e *Engine) Refuse(cause error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.refuseCalls(cause)
+}
+
 func (e *Engine) refuseCalls(cause error) {
-	e.leaving = cause
+	e.leaving, e.troubled = cause, true
 	e.withdrawWhere(func(*request) error { return cause })
 	for _, s := range e.scopes {
 		s.stop()
@@ -53,7 +60,7 @@ func (e *Engine) refuseAtFinalize(m *message) {
 
 // peerLeft acts on a goodbye, which came behind the peer's last envelope.
 func (e *Engine) peerLeft(p *peer) {
-	p.gone = ErrFinalized
+	p.gone, p.ring = ErrFinalized, nil
 	e.withdrawWhere(func(r *request) error {
 		if r.peer == p {
 			return r.group.blame(p, ErrFinalized)
@@ -68,14 +75,14 @@ func (e *Engine) pollUntil(done func() bool) {
 		e.summon()
 		e.mu.Unlock()
 		time.Sleep(pause)
-		e.lock()
+		e.mu.Lock()
 	}
 }
 
 // HangUp follows the barrier. It reads each link to its end, reports what the program left
 // undone, and returns the deaths that no call has reported.
 func (e *Engine) HangUp() error {
-	e.lock()
+	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.closing {
 		return e.leaving
@@ -89,7 +96,7 @@ func (e *Engine) HangUp() error {
 
 // Close fails whatever is pending with cause, and releases everything. It may be called twice.
 func (e *Engine) Close(cause error) {
-	e.lock()
+	e.mu.Lock()
 	if !e.closing {
 		e.closing = true
 		e.refuseCalls(cause)
@@ -100,7 +107,7 @@ func (e *Engine) Close(cause error) {
 			e.failPeer(&e.peers[i], cause)
 		}
 		e.watchdog.stop()
-		defer e.events.close()
+		defer e.events.close() // after the background has stopped
 	}
 	e.mu.Unlock()
 	<-e.stopped

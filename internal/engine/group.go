@@ -24,7 +24,8 @@ type Group struct {
 	size, rank int
 	members    []int32         // their ranks in the job; nil for all, in order
 	places     map[int32]int32 // the inverse
-	collective string          // if not empty, the group carries collectives, and this one was last
+	names      []string        // of collectives
+	current    uint32          // the index of the last to begin
 
 	ended        error // why it takes no more calls
 	failuresSeen int   // the prefix of engine.failed that AnySource has been told of
@@ -54,11 +55,11 @@ func (g *Group) Subgroup(context uint64, ranks []int) *Group {
 }
 
 // Collectives returns a group of the same ranks, in the next context, for their collectives.
-// Any member's failure ends it.
-func (g *Group) Collectives() *Group {
+// Any member's failure ends it. The names are for Begin.
+func (g *Group) Collectives(names []string) *Group {
 	return &Group{
 		engine: g.engine, context: g.context + 1, size: g.size, rank: g.rank,
-		members: g.members, places: g.places, collective: "a collective",
+		members: g.members, places: g.places, names: names,
 	}
 }
 
@@ -96,14 +97,24 @@ func (g *Group) label(tag int) uint64 { return g.context<<match.TagBits | uint64
 
 // refusal says why the group takes no calls, or is nil.
 func (g *Group) refusal() error {
+	if g.engine.troubled {
+		return g.troubledRefusal()
+	}
+	return g.ended
+}
+
+func (g *Group) troubledRefusal() error {
 	if g.engine.leaving != nil {
 		return g.engine.leaving
 	}
-	if g.collective != "" && g.ended == nil && (len(g.engine.ended) > 0 || len(g.engine.failed) > 0) {
+	if g.carriesCollectives() && g.ended == nil {
 		g.checkCollectives()
 	}
 	return g.ended
 }
+
+// Contexts come in pairs: a communicator's own, then its collectives'.
+func (g *Group) carriesCollectives() bool { return g.context%2 == 1 }
 
 func (g *Group) invalidRank(role string, rank int) error {
 	return fmt.Errorf("rank %d: %w: %s %d is not one of the communicator's ranks, 0 to %d",

@@ -27,6 +27,9 @@ func (e *Engine) drain(l *lane, w *waiter) (moved bool) {
 	in := &l.in
 	for n := 0; ; n++ {
 		if !in.open {
+			if l.ring != nil && e.takePosted(l, w) {
+				return true
+			}
 			h, ok := l.link.Next()
 			if !ok {
 				break
@@ -101,7 +104,7 @@ func (e *Engine) openFrame(l *lane, h wire.Header) error {
 
 func (e *Engine) openEager(l *lane, h wire.Header) error {
 	p, in, size := l.peer, &l.in, int(h.Len)
-	p.count(size)
+	p.traffic.received(size)
 	if found := e.posted.Find(match.Key{Label: h.Arg, Source: p.rank}); found != nil && found.Owner.op == opReceive {
 		r := found.Owner
 		e.unpost(r)
@@ -119,11 +122,6 @@ func (e *Engine) openEager(l *lane, h wire.Header) error {
 	return nil
 }
 
-func (p *peer) count(size int) {
-	p.traffic.MessagesReceived++
-	p.traffic.BytesReceived += uint64(size)
-}
-
 // closeFrame acts on a frame whose payload is all there.
 func (e *Engine) closeFrame(l *lane) error {
 	p, in := l.peer, &l.in
@@ -134,7 +132,7 @@ func (e *Engine) closeFrame(l *lane) error {
 		e.endInbound(r)
 	case r != nil:
 		e.endInbound(r)
-		e.repay(p, int(h.Len))
+		e.repay(p, charge(int(h.Len)))
 		if h.Kind == kindSync {
 			e.answer(p, kindTaken, h.Ref, 0)
 		}
@@ -156,7 +154,7 @@ func (e *Engine) control(p *peer, h wire.Header, n *note) error {
 		if size > math.MaxInt {
 			return wire.Corrupt("message length", size)
 		}
-		p.count(int(size))
+		p.traffic.received(int(size))
 		m := e.newMessage(p, h, int(size))
 		m.address = address
 		e.arrive(m)

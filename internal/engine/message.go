@@ -78,7 +78,7 @@ func (e *Engine) newMessage(from *peer, h wire.Header, size int) *message {
 func (e *Engine) freeMessage(m *message) {
 	if m.kind != kindOffer {
 		m.from.held -= charge(m.size)
-		e.repay(m.from, m.size)
+		e.repay(m.from, charge(m.size))
 	}
 	if m.buffer != nil {
 		e.buffers[sizeClass(m.size)].Put(m.buffer)
@@ -91,9 +91,10 @@ func (e *Engine) freeMessage(m *message) {
 	}
 }
 
-// repay frees the credit of one eager message. It goes back a quarter of the whole at a time.
-func (e *Engine) repay(p *peer, size int) {
-	if p.owed += charge(size); p.owed >= e.credit/4 {
+// repay frees the credit of one eager message, which was charged that much.
+// It goes back a quarter of the whole at a time.
+func (e *Engine) repay(p *peer, charged int) {
+	if p.owed += charged; p.owed >= e.credit>>2 {
 		e.returnCredit(p)
 	}
 }

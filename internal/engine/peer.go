@@ -11,8 +11,9 @@ import (
 // peer is what this rank keeps for another, or for itself.
 type peer struct {
 	rank       int32
-	first      *lane   // carries every kind of frame; nil until the link is made
-	rails      []*lane // on further cards; they carry kindData alone
+	first      *lane      // carries every kind of frame; nil until the link is made
+	ring       *shmq.Link // first's link, if that is shared memory and the peer is not gone
+	rails      []*lane    // on further cards; they carry kindData alone
 	eagerLimit int
 	credit     int    // 0 <= credit <= engine.credit: what we may still send eagerly
 	owed       int    // the peer's credit that has been freed here, and not yet returned
@@ -41,6 +42,16 @@ type peer struct {
 type Traffic struct {
 	MessagesSent, BytesSent         uint64
 	MessagesReceived, BytesReceived uint64
+}
+
+func (t *Traffic) sent(size int) {
+	t.MessagesSent++
+	t.BytesSent += uint64(size)
+}
+
+func (t *Traffic) received(size int) {
+	t.MessagesReceived++
+	t.BytesReceived += uint64(size)
 }
 
 // lane is one link to a peer, with the frames that are part-way along it.
@@ -92,7 +103,7 @@ const (
 // Attach takes over a finished link.
 func (e *Engine) Attach(rank int, link Link, path Path) {
 	rail := path == Rail
-	e.lock()
+	e.mu.Lock()
 	defer e.mu.Unlock()
 	p := &e.peers[rank]
 	if e.closing || p.failure != nil || !rail && p.first != nil {
@@ -116,7 +127,7 @@ func (e *Engine) Attach(rank int, link Link, path Path) {
 	if rail {
 		p.rails, p.eagerLimit = append(p.rails, l), railFragment
 	} else {
-		p.first, p.dialed = l, true
+		p.first, p.ring, p.dialed = l, l.ring, true
 		if e.leaving != nil {
 			p.queue.push(frame{header: wire.Header{Kind: kindGoodbye}})
 		}
@@ -142,7 +153,7 @@ func (e *Engine) detach(l *lane) {
 
 // Traffic returns the counts for one rank of the group.
 func (g *Group) Traffic(rank int) Traffic {
-	g.engine.lock()
+	g.engine.mu.Lock()
 	defer g.engine.mu.Unlock()
 	return g.peer(rank).traffic
 }

@@ -10,7 +10,7 @@ type Message struct {
 // Probe waits for a message that fits, and leaves it in the queue.
 func (ep Endpoint) Probe(src, tag int) (Status, error) {
 	e := ep.engine
-	e.lock()
+	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.finish(ep.startReceive(opProbe, nil, src, tag), "Probe")
 }
@@ -18,7 +18,7 @@ func (ep Endpoint) Probe(src, tag int) (Status, error) {
 // Iprobe is Probe without the wait.
 func (ep Endpoint) Iprobe(src, tag int) (Status, bool, error) {
 	e := ep.engine
-	e.lock()
+	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.flushGathered()
 	r := ep.startReceive(opProbe, nil, src, tag)
@@ -39,7 +39,7 @@ func (ep Endpoint) Iprobe(src, tag int) (Status, bool, error) {
 // Mprobe waits for a message that fits, and takes it out of the queue.
 func (ep Endpoint) Mprobe(src, tag int) (Message, Status, error) {
 	e := ep.engine
-	e.lock()
+	e.mu.Lock()
 	defer e.mu.Unlock()
 	r := ep.startReceive(opMprobe, nil, src, tag)
 	st, err := e.finish(r, "Mprobe")
@@ -62,7 +62,7 @@ func (h Message) Recv(buf []byte) (Status, error) {
 		return Status{ProcNull, AnyTag, 0}, nil
 	}
 	e := h.group.engine
-	e.lock()
+	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.leaving != nil {
 		return Status{}, e.leaving

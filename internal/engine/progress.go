@@ -2,20 +2,19 @@ package engine
 
 import (
 	"runtime"
-	"time"
 
 	"github.com/mpiwire/mpiwire/internal/cpu"
 )
 
 var (
-	// spinLimit is how long a waiter polls quiet links. Waking a sleeper costs tens of
+	// spinLimit is for how many rounds a waiter polls quiet links. Waking a sleeper costs tens of
 	// microseconds, so after this long it adds only a few percent.
-	spinLimit = time.Millisecond
+	spinLimit = 500
 	// After yieldAfter, a spinner offers its processor: the peer may be waiting for that very one.
-	yieldAfter = 10 * time.Microsecond
+	yieldAfter = 10
 	// goschedEvery lets the rank's other goroutines run when there is one processor. It is rare
 	// because with more, each Gosched wakes a thread.
-	goschedEvery = 250 * time.Microsecond
+	goschedEvery = 200
 
 	// peeksPerRound is how many looks at links make a round, of about a microsecond.
 	peeksPerRound  = 32
@@ -93,10 +92,10 @@ func (e *Engine) pollOnce(source *peer) {
 		}
 	}
 	// The caller is probably in a loop, and may be keeping out whoever it waits for.
-	if e.config.Crowded || e.epoch%1024 == 0 {
+	if due := e.epoch%1024 == 0; due || e.config.Crowded {
 		e.mu.Unlock()
-		e.giveWay(e.epoch%1024 == 0)
-		e.lock()
+		e.giveWay(due)
+		e.mu.Lock()
 	}
 }
 
@@ -122,7 +121,7 @@ func (e *Engine) spin(w *waiter) (quiet bool) {
 				return false
 			}
 			pace = pacer{}
-			e.breathe()
+			e.mu.breathe()
 			continue
 		}
 		if s := w.source; s != nil && s.first == nil && s != e.self {
@@ -141,7 +140,7 @@ func (e *Engine) spin(w *waiter) (quiet bool) {
 		}
 		found := peek(rings, hot, peeks)
 		patient := found || pace.rest(e, spinLimit)
-		e.lock()
+		e.mu.Lock()
 		if !patient {
 			return true
 		}
@@ -154,6 +153,9 @@ func (e *Engine) spin(w *waiter) (quiet bool) {
 
 // peek watches the links for a round, without the lock, and reports whether one is ready.
 func peek(rings []*lane, hot *lane, peeks int) bool {
+	if len(rings) == 1 && hot == nil {
+		return rings[0].ring.Await(peeks) || rings[0].ring.Ready()
+	}
 	for peeks > 0 {
 		for _, l := range rings {
 			if l.ring.Ready() {
@@ -170,25 +172,14 @@ func peek(rings []*lane, hot *lane, peeks int) bool {
 	return false
 }
 
-// pacer spaces out the rounds of a poller that finds nothing.
-type pacer struct {
-	start       time.Time
-	lastGosched time.Duration
-}
+// pacer spaces out the rounds of a poller that finds nothing. It counts rounds, of about a
+// microsecond each, and not the time: that spent in other ranks' turns costs nothing.
+type pacer struct{ rounds int }
 
-// rest is called without the lock after an empty round. It reports false once limit has passed.
-func (p *pacer) rest(e *Engine, limit time.Duration) bool {
-	var idle time.Duration
-	if p.start.IsZero() {
-		p.start = time.Now()
-	} else {
-		idle = time.Since(p.start)
+// rest is called without the lock after an empty round. It reports false after limit rounds.
+func (p *pacer) rest(e *Engine, limit int) bool {
+	if p.rounds++; e.config.Crowded || p.rounds >= yieldAfter {
+		e.giveWay(p.rounds%goschedEvery == 0)
 	}
-	if idle-p.lastGosched >= goschedEvery {
-		p.lastGosched = idle
-		e.giveWay(true)
-	} else if e.config.Crowded || idle >= yieldAfter {
-		e.giveWay(false)
-	}
-	return idle < limit
+	return p.rounds < limit
 }

@@ -7,7 +7,11 @@ import (
 // Recv receives one message.
 func (ep Endpoint) Recv(buf []byte, src, tag int) (Status, error) {
 	e := ep.engine
-	e.lock()
+	e.mu.Lock()
+	if st := ep.receiveNow(buf, src, tag); st.Len >= 0 {
+		e.mu.Unlock()
+		return st, nil
+	}
 	st, err := e.finish(ep.startReceive(opReceive, buf, src, tag), "Recv")
 	e.mu.Unlock()
 	return st, err
@@ -16,7 +20,7 @@ func (ep Endpoint) Recv(buf []byte, src, tag int) (Status, error) {
 // Irecv starts a receive.
 func (ep Endpoint) Irecv(buf []byte, src, tag int) Request {
 	e := ep.engine
-	e.lock()
+	e.mu.Lock()
 	h := e.handle(ep.startReceive(opReceive, buf, src, tag))
 	e.mu.Unlock()
 	return h
@@ -47,13 +51,18 @@ func (g *Group) pattern(src, tag int) (key match.Key, err error) {
 func (ep Endpoint) startReceive(op operation, buf []byte, src, tag int) *request {
 	e := ep.engine
 	r := e.newRequest(op, ep.Group, buf, tag)
-	key, err := ep.pattern(src, tag)
-	if err == nil && src == AnySource && ep.failuresSeen < len(e.failed) {
-		err = ep.nextFailure()
-	}
-	if err != nil || src == ProcNull {
-		e.fail(r, err)
-		return r
+	var key match.Key
+	if uint(src) < uint(ep.size) && uint(tag) <= match.MaxTag && !e.troubled && ep.ended == nil {
+		key = match.Key{Label: ep.label(tag), Source: int32(ep.JobRank(src))}
+	} else {
+		var err error
+		if key, err = ep.pattern(src, tag); err == nil && src == AnySource {
+			err = ep.nextFailure()
+		}
+		if err != nil || src == ProcNull {
+			e.fail(r, err)
+			return r
+		}
 	}
 	if !e.unexpected.Empty() {
 		if found := e.unexpected.Find(key); found != nil {
@@ -70,7 +79,9 @@ func (ep Endpoint) startReceive(op operation, buf []byte, src, tag int) *request
 			e.fail(r, ep.blame(r.peer, r.peer.gone))
 			return r
 		}
-		e.connect(r.peer)
+		if !r.peer.dialed {
+			e.connect(r.peer)
+		}
 	}
 	r.entry.Key = key
 	e.queueOf(r).Push(&r.entry)

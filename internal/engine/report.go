@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -14,7 +15,7 @@ const reportRows = 10
 
 // Report says what the rank waits for, and what it holds that nobody has received.
 func (e *Engine) Report() string {
-	e.lock()
+	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.report()
 }
@@ -72,8 +73,8 @@ func (e *Engine) pendingRequests(yield func(*request) bool) {
 
 func (w *waiter) describe() string {
 	text := w.call
-	if name := w.first.group.collective; name != "" {
-		text = name
+	if g := w.first.group; g.carriesCollectives() {
+		text = g.names[atomic.LoadUint32(&g.current)]
 	}
 	if w.isTired {
 		text += fmt.Sprintf("%s, for %v", callSite(w.callers[:w.depth]), time.Since(w.since).Round(100*time.Millisecond))
@@ -127,7 +128,6 @@ func (m *message) describe() string {
 	return fmt.Sprintf("%d bytes from rank %d%s", m.size, m.from.rank, describeLabel(key.Context(), key.Tag()))
 }
 
-// Contexts come in pairs: a communicator's own, then its collectives'.
 func describeLabel(context uint64, tag int) (text string) {
 	switch {
 	case context%2 == 1:
@@ -170,7 +170,7 @@ type Activity struct {
 
 // Activity samples the rank.
 func (e *Engine) Activity() Activity {
-	e.lock()
+	e.mu.Lock()
 	defer e.mu.Unlock()
 	endless := slices.ContainsFunc(e.tired, func(w *waiter) bool { return w.first.scope == nil })
 	return Activity{Blocked: endless || e.selected > 0 || e.leaving != nil, Events: e.frames + e.epoch}

@@ -29,22 +29,22 @@ type request struct {
 	sync   bool
 	held   bool // a send that went as an offer only for want of credit
 	ref    uint32
+	waiter *waiter
+	err    error
+	done   chan struct{}
+	scope  *scope
+	next   *request
 	group  *Group
 	peer   *peer // nil for AnySource, until matched
 	buf    []byte
 	tag    int
 	size   int // of the message
-	err    error
-	waiter *waiter
-	next   *request
 
 	entry match.Entry[request]
 
 	moved      int    // bytes given to lanes, or taken from them, in a rendezvous
 	address    uint64 // of an offer's bytes in the sender
 	message    *message
-	done       chan struct{}
-	scope      *scope
 	scopeIndex int
 }
 
@@ -72,17 +72,19 @@ func (e *Engine) newRequest(op operation, g *Group, buf []byte, tag int) *reques
 		e.spareRequests = r.next
 		e.spareCount--
 	}
-	r.holds, r.op, r.group, r.buf, r.tag, r.size, r.peer = 1, op, g, buf, tag, 0, nil
+	r.holds, r.op, r.group, r.buf, r.tag = 1, op, g, buf, tag
 	return r
 }
 
 func (e *Engine) handle(r *request) Request {
-	e.uncollected++
+	if e.uncollected++; r.holds > 0 && !e.hurried.Load() && !r.group.carriesCollectives() {
+		e.hurry()
+	}
 	return Request{r, r.serial}
 }
 
 func (e *Engine) release(r *request) {
-	if r.holds--; r.holds == 0 && (r.waiter != nil || r.done != nil) {
+	if r.holds--; r.holds == 0 {
 		e.announce(r)
 	}
 }
@@ -119,16 +121,25 @@ func (e *Engine) collect(r *request) (st Status, err error) {
 	case r.err == nil:
 		st = Status{ProcNull, AnyTag, 0}
 	}
-	if r.err != nil || r.op == opReceive && r.size > len(r.buf) {
+	if !r.succeeded() {
 		st, err = e.collectError(r, st)
 	}
+	e.freeRequest(r)
+	return st, err
+}
+
+// succeeded reports whether a complete request's result is no error.
+func (r *request) succeeded() bool {
+	return r.err == nil && (r.size <= len(r.buf) || r.op != opReceive)
+}
+
+func (e *Engine) freeRequest(r *request) {
 	r.serial++
-	r.buf, r.waiter = nil, nil
+	r.buf, r.waiter, r.peer, r.size = nil, nil, nil, 0
 	if e.spareCount < maxSpares {
 		r.next, e.spareRequests = e.spareRequests, r
 		e.spareCount++
 	}
-	return st, err
 }
 
 func (e *Engine) collectError(r *request, st Status) (Status, error) {

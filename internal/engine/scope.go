@@ -31,7 +31,7 @@ func (e *Engine) newScope(ctx context.Context) *scope {
 	s := new(scope)
 	e.scopes[ctx.Done()] = s
 	s.stop = context.AfterFunc(ctx, func() {
-		e.lock()
+		e.mu.Lock()
 		defer e.mu.Unlock()
 		delete(e.scopes, ctx.Done())
 		for len(s.requests) > 0 {

@@ -9,7 +9,11 @@ import (
 // Send returns when buf may be reused, and with sync, only after the message has been matched.
 func (g *Group) Send(buf []byte, dst, tag int, sync bool) error {
 	e := g.engine
-	e.lock()
+	e.mu.Lock()
+	if !sync && g.sendNow(buf, dst, tag) {
+		e.mu.Unlock()
+		return nil
+	}
 	call := "Send"
 	if sync {
 		call = "Ssend"
@@ -22,8 +26,15 @@ func (g *Group) Send(buf []byte, dst, tag int, sync bool) error {
 // Isend starts a send.
 func (g *Group) Isend(buf []byte, dst, tag int, sync bool) Request {
 	e := g.engine
-	e.lock()
-	h := e.handle(g.startSend(buf, dst, tag, sync, true))
+	e.mu.Lock()
+	var r *request
+	if !sync && g.sendNow(buf, dst, tag) {
+		r = e.newRequest(opSend, g, nil, tag)
+		r.holds = 0
+	} else {
+		r = g.startSend(buf, dst, tag, sync, true)
+	}
+	h := e.handle(r)
 	e.mu.Unlock()
 	return h
 }
@@ -41,12 +52,11 @@ func (g *Group) startSend(buf []byte, dst, tag int, sync, mayGather bool) *reque
 		return r
 	}
 	r.peer, r.size = p, len(buf)
-	p.traffic.MessagesSent++
-	p.traffic.BytesSent += uint64(len(buf))
+	p.traffic.sent(len(buf))
 
 	cost := charge(len(buf))
 	h := wire.Header{Kind: kindEager, Len: uint32(len(buf)), Arg: g.label(tag)}
-	r.sync = sync || e.config.Sync && g.collective == ""
+	r.sync = sync || e.config.Sync && !g.carriesCollectives()
 	if len(buf) > p.eagerLimit || cost > p.credit {
 		e.offer(r, h.Arg)
 		return r
@@ -87,7 +97,7 @@ func (e *Engine) offer(r *request, label uint64) {
 		return
 	}
 	var address uint64
-	if e.config.Shared[p.rank] && !e.config.NoSingleCopy {
+	if e.config.Shared[p.rank] && len(r.buf) >= e.singleCopyFrom {
 		address = shmq.Address(r.buf)
 	}
 	e.connect(p)
@@ -97,7 +107,7 @@ func (e *Engine) offer(r *request, label uint64) {
 
 // sendToSelf is the link that a rank has with itself: the envelope arrives at once.
 func (e *Engine) sendToSelf(r *request, h wire.Header) {
-	e.self.count(len(r.buf))
+	e.self.traffic.received(len(r.buf))
 	m := e.newMessage(e.self, h, len(r.buf))
 	copy(m.data, r.buf)
 	e.arrive(m)
@@ -107,8 +117,21 @@ func (e *Engine) sendToSelf(r *request, h wire.Header) {
 // Sendrecv sends and receives at once, and returns the first error.
 func (ep Endpoint) Sendrecv(send []byte, dst, sendTag int, recv []byte, src, recvTag int) (Status, error) {
 	e := ep.engine
-	e.lock()
-	defer e.mu.Unlock()
+	e.mu.Lock()
+	st, err := Status{}, error(nil)
+	if (uint(src) < uint(ep.size) && (uint(recvTag) <= match.MaxTag || recvTag == AnyTag)) && ep.sendNow(send, dst, sendTag) {
+		if st = ep.receiveNow(recv, src, recvTag); st.Len < 0 {
+			st, err = e.finish(ep.startReceive(opReceive, recv, src, recvTag), "Sendrecv")
+		}
+	} else {
+		st, err = ep.sendAndReceive(send, dst, sendTag, recv, src, recvTag)
+	}
+	e.mu.Unlock()
+	return st, err
+}
+
+func (ep Endpoint) sendAndReceive(send []byte, dst, sendTag int, recv []byte, src, recvTag int) (Status, error) {
+	e := ep.engine
 	// With a bad argument, neither half starts.
 	if uint(dst) >= uint(ep.size) || uint(sendTag) > match.MaxTag {
 		if err := ep.sendFault(dst, sendTag); err != nil {
@@ -116,6 +139,7 @@ func (ep Endpoint) Sendrecv(send []byte, dst, sendTag int, recv []byte, src, rec
 		}
 	}
 	if _, err := ep.pattern(src, recvTag); err != nil {
+		ep.noteReported(err)
 		return Status{}, err
 	}
 	out := ep.startSend(send, dst, sendTag, false, false)

@@ -1,12 +1,27 @@
 package engine
 
 import (
+	"math"
+
+	"github.com/mpiwire/mpiwire/internal/cpu"
 	"github.com/mpiwire/mpiwire/internal/wire"
 	"github.com/mpiwire/mpiwire/shmq"
 )
 
-// singleCopyMin is the size from which two system calls beat two copies through the ring.
-var singleCopyMin = 256 << 10
+// singleCopyFrom returns the size from which a sender offers a single copy.
+func singleCopyFrom(config Config) int {
+	switch {
+	case config.NoSingleCopy:
+		return math.MaxInt
+	case config.Crowded:
+		return crowdedCopyMin // the ring's two copies overlap only while both ranks run
+	case cpu.HasChiplets():
+		return singleCopyMin // here the kernel copies at half our speed
+	}
+	return 256<<10 + 1 // two system calls beat two copies
+}
+
+var singleCopyMin, crowdedCopyMin = 4 << 20, 32 << 10
 
 // singleCopies is the state of the copies between our memory and one peer's.
 type singleCopies struct {
@@ -18,8 +33,7 @@ func (s *singleCopies) active() bool { return !s.pulls.empty() || s.helping != n
 
 func (e *Engine) copiesOnce(r *request) bool {
 	ring := r.peer.first.ring
-	return ring != nil && r.address != 0 && r.wanted() >= singleCopyMin &&
-		!e.config.NoSingleCopy && ring.Copier().Usable()
+	return ring != nil && r.address != 0 && !e.config.NoSingleCopy && ring.Copier().Usable()
 }
 
 func (e *Engine) queuePull(r *request) {
@@ -101,7 +115,7 @@ func (e *Engine) abandonPull(p *peer) {
 	e.abandoning.Go(func() {
 		ring.Copier().Abandon()
 		ring.Close()
-		e.lock()
+		e.mu.Lock()
 		defer e.mu.Unlock()
 		e.failInbound(r)
 	})

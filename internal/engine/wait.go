@@ -28,7 +28,7 @@ func (h Request) Wait() (Status, error) {
 		return Status{}, nil
 	}
 	e := h.r.engine
-	e.lock()
+	e.mu.Lock()
 	defer e.mu.Unlock()
 	if !h.live() {
 		return Status{}, ErrSpent
@@ -43,7 +43,7 @@ func (h Request) Test() (Status, bool, error) {
 		return Status{}, true, nil
 	}
 	e := h.r.engine
-	e.lock()
+	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.flushGathered()
 	if h.live() && h.r.holds > 0 {
@@ -64,7 +64,7 @@ func (h Request) Test() (Status, bool, error) {
 func (h Request) Done() <-chan struct{} {
 	if r := h.r; r != nil {
 		e := r.engine
-		e.lock()
+		e.mu.Lock()
 		defer e.mu.Unlock()
 		e.flushGathered()
 		if r.serial == h.serial && r.holds > 0 {
@@ -87,7 +87,7 @@ func (h Request) Cancel() {
 		return
 	}
 	e := h.r.engine
-	e.lock()
+	e.mu.Lock()
 	defer e.mu.Unlock()
 	if h.r.serial == h.serial && h.r.entry.Queued() {
 		e.withdraw(h.r, ErrCanceled)
@@ -111,7 +111,7 @@ func WaitAll[H Handle](handles []H) error {
 		return nil
 	}
 	var errs []error
-	e.lock()
+	e.mu.Lock()
 	e.flushGathered()
 	w := e.newWaiter("WaitAll")
 	for _, handle := range handles {
@@ -128,6 +128,9 @@ func WaitAll[H Handle](handles []H) error {
 			err = errTwoRanks
 		case h.r.serial != h.serial || h.r.waiter != nil && h.r.waiter != w:
 			err = ErrSpent
+		case h.r.succeeded():
+			e.uncollected--
+			e.freeRequest(h.r)
 		default:
 			e.uncollected--
 			_, err = e.collect(h.r)
@@ -147,7 +150,7 @@ func WaitAny[H Handle](handles []H) (int, Status, error) {
 	if e == nil {
 		return -1, Status{}, nil
 	}
-	e.lock()
+	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.flushGathered()
 	for {

@@ -74,6 +74,8 @@ func (e *Engine) sleepOn(w *waiter) {
 	}
 	if len(e.fresh) > 0 && !e.polling {
 		e.wake(e.fresh[len(e.fresh)-1])
+	} else if e.awaited() {
+		e.hurry()
 	}
 }
 
@@ -96,7 +98,7 @@ func (e *Engine) park(w *waiter, list *[]*waiter) {
 	*list = append(*list, w)
 	e.mu.Unlock()
 	<-w.wake
-	e.lock()
+	e.mu.Lock()
 }
 
 func (e *Engine) wake(w *waiter) {

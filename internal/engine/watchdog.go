@@ -42,13 +42,13 @@ func (e *Engine) startWatchdog() {
 
 // Alone tells the rank that no other will send it anything more.
 func (e *Engine) Alone() {
-	e.lock()
+	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.watchdog.alone = true
 }
 
 func (e *Engine) checkWaiters() {
-	e.lock()
+	e.mu.Lock()
 	var warning string
 	if reason := e.reasonToWarn(); reason != "" {
 		warning = reason + "; it " + e.report()

@@ -55,19 +55,24 @@ type Receives[T any] struct{ queue[T] }
 // Find returns the earliest receive that the message fits, or nil.
 func (q *Receives[T]) Find(message Key) *Entry[T] {
 	e := q.head
-	for range shortScan {
+	for range q.scanLength(0) {
 		if e == nil || message.Widen(e.Key.Wild) == e.Key {
 			return e
 		}
 		e = e.next
 	}
-	q.index(0)
+	if q.tail.views == 0 {
+		q.index(0)
+	}
+	if q.wildsSeen == 1 {
+		return *q.tables[0].find(message, 0)
+	}
 	var earliest *Entry[T]
 	for w := range Wild(wilds) {
 		if q.wildsSeen&(1<<w) == 0 {
 			continue
 		}
-		if e := q.table.first(message.Widen(w)); e != nil && (earliest == nil || e.seq < earliest.seq) {
+		if e := *q.tables[0].find(message.Widen(w), 0); e != nil && (earliest == nil || e.seq < earliest.seq) {
 			earliest = e
 		}
 	}
@@ -80,12 +85,12 @@ type Messages[T any] struct{ queue[T] }
 // Find returns the earliest message that fits the pattern, or nil.
 func (q *Messages[T]) Find(pattern Key) *Entry[T] {
 	e := q.head
-	for range shortScan {
+	for range q.scanLength(pattern.Wild) {
 		if e == nil || e.Key.Widen(pattern.Wild) == pattern {
 			return e
 		}
 		e = e.next
 	}
 	q.index(pattern.Wild)
-	return q.table.first(pattern)
+	return *q.tables[pattern.Wild].find(pattern, pattern.Wild)
 }

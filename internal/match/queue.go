@@ -11,12 +11,11 @@ type Entry[T any] struct {
 	Owner *T
 
 	prev, next *Entry[T]
-	seq        uint64          // rises along the queue; 0 outside it
-	views      uint8           // bit w: indexed under Key.Widen(w)
-	chains     [wilds]chain[T] // by view, the ring of entries with an equal key
+	seq        uint64 // rises along the queue; 0 outside it
+	views      uint8  // bit w: indexed under Key.Widen(w)
+	exact      chain[T]
+	widened    *[wilds - 1]chain[T]
 }
-
-type chain[T any] struct{ prev, next *Entry[T] }
 
 // Queued reports whether the entry is in a queue.
 func (e *Entry[T]) Queued() bool { return e.seq != 0 }
@@ -25,12 +24,15 @@ func (e *Entry[T]) Queued() bool { return e.seq != 0 }
 type queue[T any] struct {
 	head, tail *Entry[T]
 	lastSeq    uint64
-	wildsSeen  uint8 // bit w: an entry whose Key.Wild is w may be indexed
-	table      table[T]
+	wildsSeen  uint8           // bit w: an entry whose Key.Wild is w may be indexed
+	tables     [wilds]table[T] // by view
 }
 
 // Empty reports whether the queue holds nothing.
 func (q *queue[T]) Empty() bool { return q.head == nil }
+
+// Head returns the earliest entry, or nil.
+func (q *queue[T]) Head() *Entry[T] { return q.head }
 
 // Push appends an entry.
 func (q *queue[T]) Push(e *Entry[T]) {
@@ -58,7 +60,8 @@ func (q *queue[T]) Remove(e *Entry[T]) {
 	}
 	e.prev, e.next, e.seq = nil, nil, 0
 	for ; e.views != 0; e.views &= e.views - 1 {
-		q.table.remove(e, Wild(bits.TrailingZeros8(e.views)))
+		view := Wild(bits.TrailingZeros8(e.views)) % wilds
+		q.tables[view].remove(e, view)
 	}
 }
 
@@ -77,7 +80,7 @@ func (q *queue[T]) All() iter.Seq[*T] {
 
 // index extends one view to the whole queue.
 func (q *queue[T]) index(view Wild) {
-	if q.table.used == 0 {
+	if q.tables[view].keys == 0 {
 		q.wildsSeen = 0
 	}
 	var first *Entry[T]
@@ -87,6 +90,14 @@ func (q *queue[T]) index(view Wild) {
 	for e := first; e != nil; e = e.next {
 		e.views |= 1 << view
 		q.wildsSeen |= 1 << e.Key.Wild
-		q.table.add(e, view)
+		q.tables[view].add(e, view)
 	}
+}
+
+// scanLength is how many entries to compare before turning to one view's index.
+func (q *queue[T]) scanLength(view Wild) int {
+	if q.tables[view].keys > shortScan {
+		return 1
+	}
+	return shortScan
 }

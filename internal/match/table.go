@@ -2,87 +2,83 @@ package match
 
 import "math/bits"
 
-// table maps a key to the earliest entry that has it, by linear probing.
+// table is one view of a queue: it maps a key to the earliest entry that has it.
 // Go's map takes several times as long here, and allocates as keys come and go.
 type table[T any] struct {
-	cells []cell[T] // a power of two; 2*used <= len(cells)
-	used  int
-	shift int
+	buckets []*Entry[T] // a power of two; keys <= len(buckets)
+	keys    int
 }
 
-type cell[T any] struct {
-	key   Key
-	first *Entry[T] // nil: the cell is free
+// chain is an entry's place in one table.
+type chain[T any] struct {
+	prev, next *Entry[T] // the ring of entries with an equal key
+	sibling    *Entry[T] // in a key's earliest entry: that of the bucket's next key
 }
 
-func (t *table[T]) home(k Key) int {
-	const golden, mixer = 0x9e3779b97f4a7c15, 0xc2b2ae3d27d4eb4f
-	return int((k.Label*golden + (uint64(k.Source)<<2|uint64(k.Wild))*mixer) >> (t.shift & 63))
-}
-
-// find returns the cell that holds k, or the free one where k belongs.
-func (t *table[T]) find(k Key) int {
-	i := t.home(k)
-	for t.cells[i].first != nil && t.cells[i].key != k {
-		i = (i + 1) & (len(t.cells) - 1)
+// chain keeps the views that few entries need out of line.
+func (e *Entry[T]) chain(view Wild) *chain[T] {
+	if view == 0 {
+		return &e.exact
 	}
-	return i
+	return &e.widened[view-1]
 }
 
-func (t *table[T]) first(k Key) *Entry[T] { return t.cells[t.find(k)].first }
+// bucket keeps neighbouring tags together, since programs tend to use them in order.
+func (t *table[T]) bucket(k Key) **Entry[T] {
+	const golden, mixer, near = 0x9e3779b97f4a7c15, 0xc2b2ae3d27d4eb4f, 6
+	high, low := bits.Mul64(k.Label>>near+(uint64(k.Source)<<2|uint64(k.Wild))*mixer, golden)
+	return &t.buckets[((high^low>>32)+k.Label)&uint64(len(t.buckets)-1)]
+}
+
+// find returns the pointer to the key's earliest entry, or the nil pointer where it belongs.
+func (t *table[T]) find(k Key, view Wild) **Entry[T] {
+	at := t.bucket(k)
+	for *at != nil && (*at).Key.Widen(view) != k {
+		at = &(*at).chain(view).sibling
+	}
+	return at
+}
 
 func (t *table[T]) add(e *Entry[T], view Wild) {
-	if 2*(t.used+1) > len(t.cells) {
-		t.grow()
+	if t.keys == len(t.buckets) {
+		t.grow(view)
 	}
-	key := e.Key.Widen(view)
-	c := &t.cells[t.find(key)]
-	if c.first == nil {
-		c.key, c.first = key, e
-		e.chains[view] = chain[T]{e, e}
-		t.used++
+	if view != 0 && e.widened == nil {
+		e.widened = new([wilds - 1]chain[T])
+	}
+	at := t.find(e.Key.Widen(view), view)
+	if *at == nil {
+		*at, *e.chain(view) = e, chain[T]{prev: e, next: e}
+		t.keys++
 		return
 	}
-	last := c.first.chains[view].prev
-	e.chains[view] = chain[T]{last, c.first}
-	last.chains[view].next = e
-	c.first.chains[view].prev = e
+	first := (*at).chain(view)
+	*e.chain(view) = chain[T]{prev: first.prev, next: *at}
+	first.prev.chain(view).next = e
+	first.prev = e
 }
 
 func (t *table[T]) remove(e *Entry[T], view Wild) {
-	i := t.find(e.Key.Widen(view))
-	around := e.chains[view]
-	e.chains[view] = chain[T]{}
-	if around.next == e {
-		t.vacate(i)
-		return
-	}
-	around.prev.chains[view].next = around.next
-	around.next.chains[view].prev = around.prev
-	if t.cells[i].first == e {
-		t.cells[i].first = around.next
-	}
-}
-
-// vacate frees a cell and pulls back those that had probed past it.
-func (t *table[T]) vacate(hole int) {
-	mask := len(t.cells) - 1
-	for i := (hole + 1) & mask; t.cells[i].first != nil; i = (i + 1) & mask {
-		if (i-t.home(t.cells[i].key))&mask >= (i-hole)&mask {
-			t.cells[hole], hole = t.cells[i], i
+	at, own := t.find(e.Key.Widen(view), view), e.chain(view)
+	if own.next == e {
+		*at = own.sibling
+		t.keys--
+	} else {
+		own.prev.chain(view).next, own.next.chain(view).prev = own.next, own.prev
+		if *at == e {
+			*at, own.next.chain(view).sibling = own.next, own.sibling
 		}
 	}
-	t.cells[hole].first = nil
-	t.used--
+	*own = chain[T]{}
 }
 
-func (t *table[T]) grow() {
-	old := t.cells
-	t.cells = make([]cell[T], max(64, 2*len(old)))
-	t.shift = 64 - bits.TrailingZeros(uint(len(t.cells)))
-	for _, c := range old {
-		if c.first != nil {
-			t.cells[t.find(c.key)] = c
+func (t *table[T]) grow(view Wild) {
+	old := t.buckets
+	t.buckets = make([]*Entry[T], max(64, 4*len(old)))
+	for _, e := range old {
+		for e != nil {
+			at, own := t.bucket(e.Key.Widen(view)), e.chain(view)
+			e, own.sibling, *at = own.sibling, *at, e
 		}
 	}
 }

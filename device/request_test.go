@@ -1,0 +1,158 @@
+package device_test
+
+import (
+	"errors"
+	"slices"
+	"testing"
+
+	"github.com/mpiwire/mpiwire/device"
+	"github.com/mpiwire/mpiwire/device/devicetest"
+)
+
+func TestBadArgumentsAreErrors(t *testing.T) {
+	everyLayout(t, func(t *testing.T, c *device.Comm) {
+		for _, rank := range []int{-1, c.Size(), device.AnyTag} {
+			is(t, c.Send(nil, rank, 0), device.ErrInvalid)
+			is(t, errOf(c.Recv(nil, rank, 0)), device.ErrInvalid)
+			is(t, errOf(c.Sendrecv(nil, 0, 0, nil, rank, 0)), device.ErrInvalid)
+			is(t, errOf(c.Sendrecv(nil, rank, 0, nil, 0, 0)), device.ErrInvalid)
+		}
+		for _, tag := range []int{-1, 1 << 31, device.AnySource} {
+			is(t, errOf(c.Isend(nil, 0, tag).Wait()), device.ErrInvalid)
+			is(t, errOf(c.Probe(0, tag)), device.ErrInvalid)
+		}
+		is(t, c.Send(nil, device.AnySource, 0), device.ErrInvalid)
+		is(t, c.Send(nil, 0, device.AnyTag), device.ErrInvalid)
+		st, err := c.Sendrecv(nil, c.Rank(), 1<<31-1, nil, device.AnySource, device.AnyTag)
+		ok(t, err)
+		equal(t, st.Tag, 1<<31-1)
+	})
+}
+
+func TestRequestsAreSpentOnce(t *testing.T) {
+	devicetest.Run(t, 1, func(t *testing.T, c *device.Comm) {
+		first := c.Isend(nil, 0, 0)
+		ok(t, errOf(first.Wait()))
+		second := c.Irecv(nil, 0, 1) // takes the first one's place
+		first.Cancel()
+		<-first.Done()
+		is(t, errOf(first.Wait()), device.ErrSpent)
+		_, _, err := first.Test()
+		is(t, err, device.ErrSpent)
+
+		all := []device.Request{{}, c.Isend(nil, -1, 0), second, c.Isend([]byte{1}, 0, 1), first, c.Irecv(nil, 0, 0)}
+		err = device.WaitAll(all...)
+		for _, want := range []error{device.ErrInvalid, device.ErrTruncated, device.ErrSpent} {
+			is(t, err, want)
+		}
+		is(t, errOf(all[5].Wait()), device.ErrSpent)
+		ok(t, errOf(device.Request{}.Wait()))
+	})
+}
+
+func TestWaitAny(t *testing.T) {
+	order := []int{2, 0, 3, 1}
+	converse(t, func(s side) {
+		for _, tag := range order {
+			ok(s.T, s.Send(nil, s.peer, tag))
+			s.await()
+		}
+	}, func(s side) {
+		requests := make([]device.Request, len(order)+1)
+		for tag := range order {
+			requests[tag] = s.Irecv(nil, s.peer, tag)
+		}
+		for _, tag := range order {
+			i, st, err := device.WaitAny(requests)
+			ok(s.T, err)
+			equal(s.T, [2]int{i, st.Tag}, [2]int{tag, tag})
+			s.signal()
+		}
+		i, _, _ := device.WaitAny(requests)
+		equal(s.T, i, -1)
+	})
+}
+
+func TestARankInFinalizeReleasesThoseWhoWaitForIt(t *testing.T) {
+	for _, option := range []devicetest.Option{patient, devicetest.TCP()} {
+		devicetest.Run(t, 3, func(t *testing.T, c *device.Comm) {
+			left := func(err error) {
+				t.Helper()
+				is(t, err, device.ErrFinalized)
+				peer, _ := errors.AsType[*device.PeerError](err)
+				equal(t, peer.Rank, 0)
+			}
+			switch c.Rank() {
+			case 0:
+				_, _, err := c.Mprobe(1, 7)
+				ok(t, err)
+				ok(t, c.Send([]byte{1}, 1, 0))
+				pending := c.Irecv(nil, device.AnySource, 9)
+				ok(t, c.Finalize())
+				is(t, errOf(pending.Wait()), device.ErrFinalized)
+				is(t, c.Send(nil, 1, 0), device.ErrFinalized)
+				is(t, c.Barrier(), device.ErrFinalized)
+			case 1:
+				left(c.Ssend(nil, 0, 7))
+				ok(t, errOf(c.Recv(make([]byte, 1), 0, 0)))
+				left(errOf(c.Recv(nil, 0, 0)))
+				ok(t, c.Send(nil, 2, 0))
+			case 2:
+				ok(t, errOf(c.Recv(nil, 1, 0)))
+				left(c.Send(make([]byte, 4*mib), 0, 0)) // on a link made only now
+				left(errOf(c.Probe(0, 0)))
+				equal(t, len(c.Lost()), 0)
+			}
+		}, option)
+	}
+}
+
+func TestTransportsAndStats(t *testing.T) {
+	devicetest.Run(t, 4, func(t *testing.T, c *device.Comm) {
+		var names []string
+		for rank := range c.Size() {
+			names = append(names, c.Transport(rank^c.Rank()).String())
+		}
+		equal(t, slices.Equal(names, []string{"self", "shm", "tcp", "tcp"}), true)
+		peer := c.Rank() ^ 2
+		for _, size := range []int{10, mib} {
+			ok(t, errOf(c.Sendrecv(make([]byte, size), peer, 0, make([]byte, size), peer, 0)))
+		}
+		s := c.Stats()[peer]
+		equal(t, [4]uint64{s.MessagesSent, s.BytesSent, s.MessagesReceived, s.BytesReceived}, [4]uint64{2, mib + 10, 2, mib + 10})
+		equal(t, s.Transport, device.TCP)
+	}, devicetest.ShmGroup(2))
+}
+
+func TestViews(t *testing.T) {
+	point := struct{ X, Y int32 }{1, 2}
+	device.Bytes(device.One(&point))[4] = 7
+	equal(t, point.Y, 7)
+	equal(t, device.Count[float64](device.Status{Len: 24}), 3)
+	defer func() { equal(t, recover() != nil, true) }()
+	device.Bytes([]struct{ A [2]string }{})
+}
+
+func TestValues(t *testing.T) {
+	type value struct {
+		Name  string
+		Count int
+	}
+	everyLayout(t, func(t *testing.T, c *device.Comm) {
+		ok(t, c.SendValue(value{Name: "a"}, (c.Rank()+1)%c.Size(), 0))
+		got := value{"stale", 5}
+		ok(t, errOf(c.RecvValue(&got, device.AnySource, 0)))
+		equal(t, got, value{Name: "a"})
+		got = value{Name: "b", Count: c.Rank()}
+		ok(t, c.BcastValue(&got, 0))
+		equal(t, got, value{Name: "b"})
+		is(t, errOf(c.RecvValue(got, 0, 0)), device.ErrInvalid)
+		is(t, c.SendValue(func() {}, 0, 0), device.ErrInvalid)
+		is(t, c.SendValue((*value)(nil), 0, 0), device.ErrInvalid)
+
+		ok(t, c.Send(make([]byte, 10), c.Rank(), 1))
+		numbers, _, err := device.RecvAppend(c, []int32{9}, c.Rank(), 1)
+		is(t, err, device.ErrTruncated)
+		equal(t, slices.Equal(numbers, []int32{9, 0, 0}), true)
+	})
+}

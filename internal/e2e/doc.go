@@ -1,0 +1,2 @@
+// Package e2e tests mpiwire as its users run it: as processes, under launchers, between hosts.
+package e2e

@@ -1,0 +1,39 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mpiwire/mpiwire/device"
+)
+
+// denySingleCopy has the kernel refuse this process the two calls, as older container profiles do.
+func denySingleCopy() {
+	const isEqual = unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K
+	filter := []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS},
+		{Code: isEqual, K: unix.SYS_PROCESS_VM_READV, Jt: 2},
+		{Code: isEqual, K: unix.SYS_PROCESS_VM_WRITEV, Jt: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
+		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)},
+	}
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	must(unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+	_, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&program)))
+	check(errno == 0, "seccomp: %v", errno)
+}
+
+// fewDescriptors leaves one rank too few for the links that all then ask for.
+func fewDescriptors(c *device.Comm) {
+	if c.Rank() == number(0) {
+		limit := uint64(len(got(os.ReadDir("/proc/self/fd"))) + 3)
+		must(unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: limit, Max: limit}))
+	}
+	fmt.Println("ready")
+	<-cue
+	_, _, err := device.Alltoall(c, nil, make([][]byte, c.Size()))
+	must(err)
+}

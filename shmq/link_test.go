@@ -1,0 +1,254 @@
+package shmq
+
+import (
+	"bytes"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"os"
+	"runtime"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mpiwire/mpiwire/internal/wire"
+)
+
+// heapPair makes a link over ordinary memory, where the race detector sees every access.
+// Its counters start that many slots and lines before they wrap.
+func heapPair(beforeWrap uint32) (ends [2]*Link, memory []byte) {
+	memory = make([]byte, segmentSize(minBulk))
+	for i := range ends {
+		l := newLink(memory, minBulk, -1, i == 0)
+		slots, bulk, seq := -beforeWrap, -beforeWrap*lineSize, -beforeWrap*seqStep
+		l.out.seq, l.out.slotsWritten, l.out.slotsFreed = seq, slots, slots
+		l.out.bulkWritten, l.out.bulkFreed, l.out.bulkOwned = bulk, bulk, bulk
+		l.in.seq, l.in.slotsRead, l.in.bulkRead = seq, slots, bulk
+		l.in.expect()
+		l.publishPosition()
+		ends[i] = l
+	}
+	return ends, memory
+}
+
+func payload(number, size int) []byte {
+	b := make([]byte, size)
+	for i := range b {
+		b[i] = byte(number*31 + i + i>>8)
+	}
+	return b
+}
+
+func header(number, size int) wire.Header {
+	return wire.Header{Kind: 7, Len: uint32(size), Ref: uint32(number), Arg: uint64(number) << 20}
+}
+
+func writeFrame(l *Link, number, size int) {
+	rest := payload(number, size)
+	if number%2 == 0 && l.Put(header(number, size), rest) {
+		return
+	}
+	n, ok := l.Write(header(number, size), rest)
+	for ; !ok; n, ok = l.Write(header(number, size), rest) {
+		runtime.Gosched()
+	}
+	for rest = rest[n:]; len(rest) > 0; runtime.Gosched() {
+		rest = rest[l.WriteRest(rest):]
+	}
+}
+
+func readFrame(l *Link, number, size int) bool {
+	got := make([]byte, size)
+	if _, n := l.Take(7, header(number, size).Arg, 0, got); n >= 0 {
+		return n == size && bytes.Equal(got, payload(number, size))
+	}
+	h, ok := l.Next()
+	for ; !ok; h, ok = l.Next() {
+		runtime.Gosched()
+	}
+	for rest := got; len(rest) > 0; runtime.Gosched() {
+		rest = rest[l.Read(rest[:min(len(rest), 1000)]):]
+	}
+	return h == header(number, size) && bytes.Equal(got, payload(number, size))
+}
+
+func TestFramesArriveInOrderAcrossTheWrap(t *testing.T) {
+	ends, _ := heapPair(500)
+	var both sync.WaitGroup
+	for side, l := range ends {
+		both.Go(func() {
+			rng := rand.New(rand.NewPCG(1, 1))
+			for number, writer := 0, 0; number < 20_000; number++ {
+				size := rng.IntN(40_000>>rng.IntN(16) + 1)
+				if rng.IntN(1+number/100%50) == 0 {
+					writer = 1 - writer
+				}
+				if side == writer {
+					writeFrame(l, number, size)
+				} else if !readFrame(l, number, size) {
+					panic("a frame arrived wrong") // the writer would wait for ever
+				}
+			}
+		})
+	}
+	both.Wait()
+	if ends[0].out.seq > math.MaxInt32 || ends[0].out.bulkWritten > math.MaxInt32 {
+		t.Fatal("the counters have not wrapped")
+	}
+}
+
+func TestEveryOrderOfTurnLineAndRing(t *testing.T) {
+	const steps = 7
+	for schedule := range 1 << (2 * steps) {
+		ends, _ := heapPair(2)
+		var written, read [2]int
+		for step := range steps {
+			side, writes := schedule>>(2*step)&1, schedule>>(2*step)&2 != 0
+			switch l := ends[side]; {
+			case writes:
+				writeFrame(l, written[side], 8)
+				written[side]++
+			case l.Ready() != (read[side] < written[1-side]):
+				t.Fatalf("schedule %b: Ready is wrong at step %d", schedule, step)
+			case l.Ready():
+				if !readFrame(l, read[side], 8) {
+					t.Fatalf("schedule %b: wrong frame at step %d", schedule, step)
+				}
+				read[side]++
+			}
+		}
+	}
+}
+
+func TestSpentStampsStaySpentWhenSeqComesRound(t *testing.T) {
+	ends, _ := heapPair(0)
+	for number := range 2 * len(ends[0].out.slots) {
+		writeFrame(ends[0], number, 0)
+		readFrame(ends[1], number, 0)
+	}
+	for seq := range uint32(4 * len(ends[0].out.slots)) {
+		if ends[1].in.seq = seq * seqStep; ends[1].Ready() {
+			t.Fatalf("a spent slot passes for number %d", seq)
+		}
+	}
+}
+
+func FuzzReader(f *testing.F) {
+	f.Add(uint32(7<<24|100), uint32(100), uint32(0), []byte{})
+	f.Add(uint32(7<<24|5000), uint32(1<<31), uint32(1<<31), []byte{5, 0, 0, 0, 1, 2, 3})
+	f.Fuzz(func(t *testing.T, kindLen, chunk, position uint32, junk []byte) {
+		ends, memory := heapPair(3)
+		copy(memory[headSize:], junk)
+		writeFrame(ends[0], 1, 100)
+		ends[0].turn.kindLen = kindLen
+		copy(ends[0].turn.inline[:], []byte{byte(chunk), byte(chunk >> 8), byte(chunk >> 16), byte(chunk >> 24)})
+		ends[0].mine.slotsRead.Store(position)
+		ends[0].mine.bulkRead.Store(position)
+		l, buf := ends[1], make([]byte, wire.MaxPayload)
+		for range 100 {
+			l.Write(header(0, 3000), buf[:3000])
+			l.Take(7, 0, math.MaxUint64, buf[:200])
+			if h, ok := l.Next(); !ok || l.Read(buf[:h.Len]) < int(h.Len) {
+				break
+			}
+		}
+		if err := l.Err(); err != nil && !errors.Is(err, wire.ErrCorrupt) {
+			t.Fatal(err)
+		}
+	})
+}
+
+func mappedPair(t *testing.T) (ends [2]*Link) {
+	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	segment, err := NewSegment(2)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = segment.Close() }()
+	if segment.Truncate(0) == nil {
+		t.Fatal("a segment can be shrunk")
+	}
+	for i := range ends {
+		if ends[i], err = Open(segment, sockets[i], i == 0); err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(ends[i].Close)
+	}
+	return ends
+}
+
+func TestOnlyASealedSegmentIsMapped(t *testing.T) {
+	file, err := os.Create(t.TempDir() + "/segment")
+	if err != nil || file.Truncate(int64(segmentSize(minBulk))) != nil {
+		t.Fatal(err)
+	}
+	if _, err := Open(file, -1, true); err == nil {
+		t.Fatal("a plain file was mapped")
+	}
+}
+
+func TestOnlyASleeperIsRung(t *testing.T) {
+	ends := mappedPair(t)
+	rings := func() int {
+		ends[0].Put(header(0, 0), nil)
+		ends[0].Flush()
+		n, _ := unix.Read(ends[1].socket, make([]byte, 8))
+		return max(n, 0)
+	}
+	awake := rings()
+	ends[1].Arm(false)
+	if got := [3]int{awake, rings(), rings()}; got != [3]int{0, 1, 0} {
+		t.Fatalf("rings when awake, asleep, and rung already: %v", got)
+	}
+}
+
+func TestSingleCopy(t *testing.T) {
+	ends := mappedPair(t)
+	receiver, sender := ends[0].Copier(), ends[1].Copier()
+	if !receiver.Usable() {
+		t.Skip("this kernel does not allow process_vm_readv")
+	}
+	src := payload(1, 5<<20+1)
+	finish := func() (outcome Outcome) {
+		for outcome = Copying; outcome == Copying; outcome = receiver.Pull() {
+		}
+		return outcome
+	}
+	for _, helps := range []int{0, 2, 100} {
+		dst := make([]byte, len(src))
+		receiver.serial = math.MaxUint16 - 1 + uint16(helps)/2 // across its wrap
+		sender.Join(src, Address(dst), receiver.Begin(dst, Address(src)))
+		for range helps {
+			sender.Help()
+		}
+		if finish() != Done || !bytes.Equal(dst, src) {
+			t.Fatalf("with %d chunks of help, the copy is wrong", helps)
+		}
+	}
+
+	dst := make([]byte, len(src))
+	sender.Join(src, Address(dst), receiver.Begin(dst, Address(src)))
+	sender.claim(ends[1].theirs, &sender.help) // and then it is stopped
+	abandoned := make(chan struct{})
+	go func() { receiver.Abandon(); close(abandoned) }()
+	select {
+	case <-abandoned:
+		t.Fatal("the buffer was given back while the sender could still write to it")
+	case <-time.After(50 * time.Millisecond):
+	}
+	ends[1].theirs.helped.Add(1)
+	if <-abandoned; sender.Help() {
+		t.Fatal("the sender claimed a revoked chunk")
+	}
+
+	receiver.Begin(dst, Address(src))
+	sender.revokeSends()
+	if finish() != Failed {
+		t.Fatal("a revoked send was taken for good")
+	}
+}
