@@ -275,8 +275,8 @@ func TestConformanceWithContext(t *testing.T) {
 }
 
 func TestConformancePastTheCredit(t *testing.T) {
-	// Each is charged 128 KiB, so these are over any sender's credit.
-	const count, size = 1100, 64*kib + 1
+	// Each is eager on every path and is charged 32 KiB, so these are over any sender's credit.
+	const count, size = 4200, 16*kib + 1
 	converse(t, func(s side) {
 		var requests []device.Request
 		buf := pattern(1, size)

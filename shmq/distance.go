@@ -28,9 +28,6 @@ func (d *distance) sample(word *atomic.Uint32, old uint32) {
 		return
 	}
 	latency := time.Since(d.epoch) - start - (start - before)
-	if dbg {
-		print(latency, " ")
-	}
 	if latency > farLatency {
 		d.votes = min(d.votes+1, farVotes)
 	} else {

@@ -53,7 +53,8 @@ func (e *Engine) pollEvents() (moved bool) {
 	for _, event := range e.events.poll() {
 		if l := e.lanes[event.Fd]; l != nil {
 			l.link.Notice()
-			moved = e.drain(l, nil) || moved
+			// A doorbell is news in itself: it has disarmed its ring, and may be for room.
+			moved = e.drain(l, nil) || l.ring != nil || moved
 		}
 	}
 	if e.overdue {
