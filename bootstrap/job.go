@@ -8,6 +8,7 @@ package bootstrap
 import (
 	"fmt"
 	"log/slog"
+	"strconv"
 	"strings"
 	"time"
 
@@ -33,7 +34,8 @@ type Job struct {
 	Log  *slog.Logger
 	Warn func(text string)
 
-	channel channel
+	channel   channel
+	underSrun bool
 }
 
 // Settings are the variables that mean the same under every launcher.
@@ -112,6 +114,7 @@ func Detect(env Env) (*Job, error) {
 		return nil, fmt.Errorf("the launcher (%s) says that this is rank %d of %d; a job has 1 to %d ranks",
 			job.Launcher, job.Rank, job.Size, MaxSize)
 	}
+	job.underSrun = env.Get("SLURM_STEP_NUM_TASKS") == strconv.Itoa(job.Size) && env.Get("SLURM_PROCID") == strconv.Itoa(job.Rank)
 	if err := job.readPlacement(env); err != nil {
 		return nil, fmt.Errorf("rank %d: %w", job.Rank, err)
 	}
@@ -162,9 +165,15 @@ func checkNoJob(env Env) error {
 	return nil
 }
 
+// HasSecret reports whether joining takes more than the job's id. A launcher's channel carries one.
+func (j *Job) HasSecret() bool { return j.Secret != "" || j.channel != nil }
+
 // Abort tells the launcher, if it listens, that the job ends with an exit code.
 func (j *Job) Abort(code int, reason string) {
-	if j.channel != nil {
+	if j.underSrun {
+		// Slurm answers an abort with SIGKILL, which would replace the code that every rank is exiting with.
+		_ = j.Finalize()
+	} else if j.channel != nil {
 		j.channel.abort(code, reason)
 	}
 }

@@ -77,13 +77,15 @@ func (p *epoll) control(op int, l *lane) error {
 }
 
 // poll returns the events that are ready now.
-func (p *epoll) poll() []unix.EpollEvent {
+func (p *epoll) poll() []unix.EpollEvent { return p.pollInto(p.events[:]) }
+
+func (p *epoll) pollInto(events []unix.EpollEvent) []unix.EpollEvent {
 	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.fd),
-		uintptr(unsafe.Pointer(&p.events[0])), uintptr(len(p.events)), 0, 0, 0)
+		uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0)
 	if errno != 0 {
 		return nil
 	}
-	return p.events[:n]
+	return events[:n]
 }
 
 // prepare forgets earlier interrupts. One that follows it ends the next sleep, even in advance.
@@ -101,7 +103,9 @@ func (p *epoll) sleep() {
 // openGate is called before Go parks the sleeper, and again when it wakes.
 func (p *epoll) openGate(uintptr) (awake bool) {
 	awake, p.opened = p.opened, true
-	return awake || p.setGate(readable) != nil
+	// Go hears only of edges, and opening the gate on an event that is there already may make none.
+	var early [1]unix.EpollEvent
+	return awake || p.setGate(readable) != nil || len(p.pollInto(early[:])) > 0
 }
 
 func (p *epoll) setGate(events uint32) error {

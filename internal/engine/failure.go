@@ -14,7 +14,10 @@ import (
 // drainGrace is how long a doomed peer's link may be silent before we stop waiting for its end.
 const drainGrace = 300 * time.Millisecond
 
-var errLinkClosed = errors.New("its link closed: it was killed, or exited without Finalize")
+var (
+	errDied       = errors.New("it was killed, or exited without Finalize")
+	errLinkClosed = fmt.Errorf("its link closed: %w", errDied)
+)
 
 // Died reports that a rank is dead. What it had sent is read first.
 func (e *Engine) Died(rank int, cause error) {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"time"
 
 	"github.com/mpiwire/mpiwire/internal/wire"
@@ -29,7 +30,7 @@ func (e *Engine) Leave(cause error) error {
 	}
 	for i := range e.peers {
 		if p := &e.peers[i]; p.first != nil {
-			e.tell(p, frame{header: wire.Header{Kind: kindGoodbye}})
+			e.tell(p, e.goodbye())
 		}
 	}
 	e.pollUntil(func() bool { return e.inbound == 0 || e.closing })
@@ -58,8 +59,19 @@ func (e *Engine) refuseAtFinalize(m *message) {
 	}
 }
 
+func (e *Engine) goodbye() frame {
+	h := wire.Header{Kind: kindGoodbye}
+	if i := slices.IndexFunc(e.failed, func(p *peer) bool { return p.dead }); i >= 0 {
+		h.Arg = 1 + uint64(e.failed[i].rank)
+	}
+	return frame{header: h}
+}
+
 // peerLeft acts on a goodbye, which came behind the peer's last envelope.
-func (e *Engine) peerLeft(p *peer) {
+func (e *Engine) peerLeft(p *peer, h wire.Header) {
+	if dead := h.Arg - 1; dead < uint64(len(e.peers)) {
+		p.mourns = &e.peers[dead]
+	}
 	p.gone, p.ring = ErrFinalized, nil
 	e.withdrawWhere(func(r *request) error {
 		if r.peer == p {

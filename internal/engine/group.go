@@ -127,5 +127,9 @@ func (g *Group) invalidTag(tag int) error {
 
 // blame turns a cause into the error that a caller in this group sees.
 func (g *Group) blame(p *peer, cause error) error {
+	// A goodbye can outrun the notice of the death that made its sender leave a collective.
+	if p.mourns != nil && g.carriesCollectives() && g.place(p.mourns.rank) >= 0 {
+		p, cause = p.mourns, errDied
+	}
 	return &wire.PeerError{Rank: g.place(p.rank), Err: cause}
 }

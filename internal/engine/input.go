@@ -169,7 +169,7 @@ func (e *Engine) control(p *peer, h wire.Header, n *note) error {
 		}
 		p.credit += int(h.Arg)
 	case kindGoodbye:
-		e.peerLeft(p)
+		e.peerLeft(p, h)
 	default:
 		return wire.Corrupt("frame kind", uint64(h.Kind))
 	}

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mpiwire/mpiwire/internal/wire"
 	"github.com/mpiwire/mpiwire/shmq"
 )
 
@@ -28,7 +27,8 @@ type peer struct {
 	refs    refTable
 	single  singleCopies
 
-	gone error // why no more envelopes will come from it: it finalized, or failed
+	gone   error // why no more envelopes will come from it: it finalized, or failed
+	mourns *peer // whose death it knew of when it finalized, or nil
 	// A peer that is doomed fails once its lanes have been read out.
 	doom     error
 	grace    *time.Timer
@@ -129,7 +129,7 @@ func (e *Engine) Attach(rank int, link Link, path Path) {
 	} else {
 		p.first, p.ring, p.dialed = l, l.ring, true
 		if e.leaving != nil {
-			p.queue.push(frame{header: wire.Header{Kind: kindGoodbye}})
+			p.queue.push(e.goodbye())
 		}
 	}
 	e.push(p)

@@ -19,11 +19,11 @@ const (
 	kindAccept // send Arg bytes as kindData; note: the receiver's ref
 	kindRefuse // nobody will match it; Arg is a refusal
 
-	kindData   // the payload belongs at offset Arg of the receiver's Ref
-	kindInvite // help to copy Arg bytes of the sender's Ref; note: address, serial
-	kindHelped // the sender has no more chunks to write; it only wakes the receiver
-	kindCredit // Arg bytes of credit come back
-	kindGoodbye
+	kindData    // the payload belongs at offset Arg of the receiver's Ref
+	kindInvite  // help to copy Arg bytes of the sender's Ref; note: address, serial
+	kindHelped  // the sender has no more chunks to write; it only wakes the receiver
+	kindCredit  // Arg bytes of credit come back
+	kindGoodbye // no envelope follows; Arg is 1 + the first rank that it knew to be dead, or 0
 )
 
 // Why an envelope was refused.

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/mpiwire/mpiwire/internal/match"
@@ -157,7 +158,7 @@ func (e *Engine) collectError(r *request, st Status) (Status, error) {
 
 // noteReported records that a caller has been told of a peer's failure.
 func (g *Group) noteReported(err error) {
-	if blamed, ok := err.(*wire.PeerError); ok && blamed.Rank >= 0 { //nolint:errorlint // ours is never wrapped here
+	if blamed, ok := err.(*wire.PeerError); ok && blamed.Rank >= 0 && !errors.Is(err, ErrFinalized) { //nolint:errorlint // ours is never wrapped here
 		g.peer(blamed.Rank).reported = true
 	}
 }

@@ -43,7 +43,7 @@ func (m *Mesh) Listen(reach bootstrap.Reach) (bootstrap.Contact, error) {
 	if err != nil {
 		return contact, fmt.Errorf("listening for links: %w", err)
 	}
-	if m.job.Secret == "" && m.job.Rank == 0 && (!reach.Loopback.IsValid() || slices.ContainsFunc(uris, isOutward)) {
+	if !m.job.HasSecret() && m.job.Rank == 0 && (!reach.Loopback.IsValid() || slices.ContainsFunc(uris, isOutward)) {
 		m.job.Warn("listens beyond loopback with no secret: anyone who knows MPICH_JOBID can join. Set MPIWIRE_SECRET on every rank")
 	}
 	if reach.Source.IsValid() && !reach.Source.IsLoopback() {

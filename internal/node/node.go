@@ -127,6 +127,9 @@ func (n *Node) aborted(rank, code int) {
 
 func (n *Node) gaveUp(context uint64, blamed int, reason string) {
 	cause := errors.New(reason)
+	if reason == engine.ErrFinalized.Error() {
+		cause = engine.ErrFinalized
+	}
 	if blamed >= 0 && blamed < n.Job.Size {
 		cause = &wire.PeerError{Rank: blamed, Err: cause}
 	}

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/mpiwire/mpiwire/device"
@@ -56,17 +55,12 @@ func (p Plan) message(lane, src, dst, number int) (id uint64, size int) {
 }
 
 // Run carries out the plan on each communicator at once, with a goroutine for each destination.
+// It returns at the first error, which may leave the other goroutines blocked.
 func (p Plan) Run(comms ...*device.Comm) error {
-	var all sync.WaitGroup
-	var mu sync.Mutex
-	var errs []error
+	results, running := make(chan error, len(comms)*(comms[0].Size()+1)), 0
 	start := func(work func() error) {
-		all.Go(func() {
-			err := work()
-			mu.Lock()
-			defer mu.Unlock()
-			errs = append(errs, err)
-		})
+		running++
+		go func() { results <- work() }()
 	}
 	for lane, c := range comms {
 		for dst := range c.Size() {
@@ -74,8 +68,12 @@ func (p Plan) Run(comms ...*device.Comm) error {
 		}
 		start(func() error { return p.receive(c, lane) })
 	}
-	all.Wait()
-	return errors.Join(errs...)
+	for range running {
+		if err := <-results; err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // died returns the rank that err blames, or -1 if err is not one to bear.

@@ -73,6 +73,7 @@ func talk(c *device.Comm) {
 		<-cue
 	}
 	must(traffic.Plan{Messages: 60, MaxSize: 4 * mib}.Run(c))
+	must(c.Barrier()) // its wildcards must not take what follows
 	sizes := []int{8, 40 * mib}
 	for i, size := range sizes {
 		out, in := traffic.Pattern(uint64(i), size), make([]byte, size)
