@@ -16,27 +16,17 @@ import (
 	"github.com/mpiwire/mpiwire/sock"
 )
 
-// measureFloors times what the machine takes with no library at all, for the rows where that is simple.
-func measureFloors(batch []*row) error {
-	for _, r := range batch {
-		var nanoseconds float64
-		var err error
-		switch {
-		case runtime.GOMAXPROCS(0) < 2 || r.Suite != "core":
-			continue
-		case r.TCP && r.Workload == "bounce":
-			nanoseconds, err = socketFloor(r.Size)
-		case !r.TCP && r.Size == 8 && (r.Workload == "bounce" || r.Workload == "touched"):
-			nanoseconds = cacheLineFloor()
-		default:
-			continue
+// measureFloors times a bare socket for the rows that bounce over TCP.
+func measureFloors(batch []*row) (turn []float64, err error) {
+	turn = make([]float64, len(batch))
+	for i, r := range batch {
+		if r.TCP && r.Workload == "bounce" && runtime.GOMAXPROCS(0) > 1 {
+			if turn[i], err = socketFloor(r.Size); err != nil {
+				return nil, err
+			}
 		}
-		if err != nil {
-			return err
-		}
-		r.Samples[floor] = append(r.Samples[floor], nanoseconds)
 	}
-	return nil
+	return turn, nil
 }
 
 // pingPong runs two sides on two threads, and returns the median trial's nanoseconds one way.
@@ -61,11 +51,14 @@ func pingPong(steps int, step func(side int)) float64 {
 	return times[len(times)/2]
 }
 
-// cacheLineFloor passes one word back and forth.
-func cacheLineFloor() float64 {
+// cacheLineTime passes one word back and forth. With one processor, it is 0.
+func cacheLineTime() float64 {
+	if runtime.GOMAXPROCS(0) < 2 {
+		return 0
+	}
 	page := make([]byte, 4096)
 	word := (*uint32)(unsafe.Pointer(&page[0]))
-	return pingPong(30_000, func(side int) {
+	return pingPong(5000, func(side int) {
 		for atomic.LoadUint32(word) != uint32(side) {
 			cpu.Pause()
 		}

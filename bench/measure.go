@@ -6,46 +6,107 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
 )
 
-// launchLimit ends a launch that hangs. Its rows are then left empty.
-const launchLimit = time.Minute
+const (
+	// launchLimit ends a launch that hangs. Its rows are then left empty.
+	launchLimit = time.Minute
+	// A peer that takes this many times our time in every row is not the best, and gets one turn.
+	hopeless = 30
+)
+
+// placement holds the turns taken while the processors were at one distance from each other.
+// A hypervisor may move them to another chiplet at any time, which changes times severalfold.
+type placement struct {
+	line  float64                // nanoseconds for a cache line to cross
+	turns map[string][][]float64 // by contender, then turn, then row
+}
+
+func (p *placement) has(line float64) bool { return max(line, p.line) <= 2*min(line, p.line) }
+
+// runner is a contender, or the floor. run returns nanoseconds for each row, or 0 for none.
+type runner struct {
+	name string
+	run  func(batch []*row) ([]float64, error)
+}
 
 // measure gives the contenders turns at each job, back to back, so that they see the same machine.
 func measure(rows []*row, contenders []contender, rounds int) error {
 	for _, batch := range split(rows, func(a, b *row) bool { return a.job == b.job }) {
 		fmt.Fprintf(os.Stderr, "%s/%s\n", batch[0].Suite, batch[0].Name)
-		failed := map[string]bool{}
-		for round := range rounds {
-			for turn := range contenders {
-				c := contenders[(turn+round)%len(contenders)]
-				if failed[c.name] || batch[0].Own && c.name != ours {
-					continue
-				}
-				if err := c.run(batch); err != nil && c.name == ours {
-					return err
-				} else if err != nil {
-					failed[c.name] = true
-					fmt.Fprintln(os.Stderr, err)
-				}
+		var runners []runner
+		for _, c := range contenders {
+			if _, command := c.launch(batch[0].job); command != nil && (!batch[0].Own || c.name == ours) {
+				runners = append(runners, runner{c.name, c.run})
 			}
-			if err := measureFloors(batch); err != nil {
-				return err
+		}
+		p, err := takeTurns(batch, append(runners, runner{floor, measureFloors}), rounds, cacheLineTime)
+		if err != nil {
+			return err
+		}
+		for i, r := range batch {
+			r.Line = p.line
+			for name, turns := range p.turns {
+				for _, turn := range turns {
+					if turn[i] > 0 {
+						r.Samples[name] = append(r.Samples[name], turn[i])
+					}
+				}
 			}
 		}
 	}
 	return nil
 }
 
-func (c contender) run(batch []*row) error {
-	env, command := c.launch(batch[0].job)
-	if command == nil {
-		return nil
+// takeTurns returns the first placement in which every runner has had its rounds. Ours runs first.
+func takeTurns(batch []*row, runners []runner, rounds int, probe func() float64) (*placement, error) {
+	var placements []*placement
+	patience := 4 * rounds * len(runners) // after that many turns, the machine is too restless to wait for
+	for line := probe(); ; patience-- {
+		i := slices.IndexFunc(placements, func(p *placement) bool { return p.has(line) || patience < 0 })
+		if i < 0 {
+			i, placements = len(placements), append(placements, &placement{line, map[string][][]float64{}})
+		}
+		p := placements[i]
+		next := slices.MinFunc(runners, func(a, b runner) int { return p.done(a.name, rounds) - p.done(b.name, rounds) })
+		if p.done(next.name, rounds) == rounds {
+			return p, nil
+		}
+		turn, err := next.run(batch)
+		if line = probe(); err == nil && (p.has(line) || patience < 0 || p.isHopeless(turn)) {
+			p.turns[next.name] = append(p.turns[next.name], turn)
+		} else if err != nil && next.name == ours {
+			return nil, err
+		} else if err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			runners = slices.DeleteFunc(runners, func(r runner) bool { return r.name == next.name })
+		}
+		if patience == 0 {
+			fmt.Fprintln(os.Stderr, "the processors keep moving, so these rows mix placements")
+		}
 	}
+}
+
+// done is how many of its rounds a runner has behind it.
+func (p *placement) done(name string, rounds int) int {
+	if turns := p.turns[name]; len(turns) > 0 && p.isHopeless(turns[0]) {
+		return rounds
+	}
+	return len(p.turns[name])
+}
+
+func (p *placement) isHopeless(turn []float64) bool {
+	own := p.turns[ours]
+	return len(own) > 0 && slices.EqualFunc(turn, own[0], func(theirs, own float64) bool { return theirs > hopeless*own })
+}
+
+func (c contender) run(batch []*row) (turn []float64, err error) {
+	env, command := c.launch(batch[0].job)
 	command = append(command, c.program)
 	for _, r := range batch {
 		if r.Workload != startup {
@@ -61,7 +122,7 @@ func (c contender) run(batch []*row) error {
 	start := time.Now()
 	output, err := cmd.Output()
 	if err != nil {
-		return fmt.Errorf("%s failed: %w\n%.500s", c.name, err, stderr.Bytes())
+		return nil, fmt.Errorf("%s failed: %w\n%.500s", c.name, err, stderr.Bytes())
 	}
 	for _, r := range batch {
 		nanoseconds := float64(time.Since(start))
@@ -69,10 +130,10 @@ func (c contender) run(batch []*row) error {
 			_, after, _ := strings.Cut(string(output), "result "+r.spec()+" ")
 			figure, _, _ := strings.Cut(after, "\n")
 			if nanoseconds, err = strconv.ParseFloat(figure, 64); err != nil {
-				return fmt.Errorf("%s gave no result for %s", c.name, r.Name)
+				return nil, fmt.Errorf("%s gave no result for %s", c.name, r.Name)
 			}
 		}
-		r.Samples[c.name] = append(r.Samples[c.name], nanoseconds)
+		turn = append(turn, nanoseconds)
 	}
-	return nil
+	return turn, nil
 }

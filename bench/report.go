@@ -44,7 +44,7 @@ func (r *row) misses() bool {
 }
 
 func microseconds(samples []float64) string {
-	if len(samples) == 0 {
+	if len(samples) == 0 || samples[0] == 0 {
 		return ""
 	}
 	value := median(samples) / 1e3
@@ -57,7 +57,7 @@ func cells(rows []*row, contenders []contender) [][]string {
 	for _, c := range contenders[1:] {
 		heading = append(heading, c.name)
 	}
-	table := [][]string{append(heading, floor, "best peer", "ratio", "target")}
+	table := [][]string{append(heading, "bare socket", "cache line", "best peer", "ratio", "target")}
 	for _, r := range rows {
 		line := []string{r.Name, microseconds(r.Samples[ours]), fmt.Sprintf("±%.0f%%", spread(r.Samples[ours]))}
 		for _, c := range contenders[1:] {
@@ -73,7 +73,7 @@ func cells(rows []*row, contenders []contender) [][]string {
 				target = fmt.Sprintf("%.3g", r.Target)
 			}
 		}
-		table = append(table, append(line, microseconds(r.Samples[floor]), peer, ratioText, target))
+		table = append(table, append(line, microseconds(r.Samples[floor]), microseconds([]float64{r.Line}), peer, ratioText, target))
 	}
 	for column := len(table[0]) - 1; column >= 0; column-- {
 		if !slices.ContainsFunc(table[1:], func(line []string) bool { return line[column] != "" }) {

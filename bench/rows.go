@@ -32,7 +32,8 @@ type row struct {
 	job
 	Size    int                  `json:"size"`
 	Target  float64              `json:"target,omitempty"`
-	Samples map[string][]float64 `json:"nanoseconds"` // by contender, then round
+	Line    float64              `json:"cache_line_nanoseconds"` // while it was measured
+	Samples map[string][]float64 `json:"nanoseconds"`            // by contender, then round
 }
 
 func (r *row) spec() string { return fmt.Sprintf("%s:%d", r.Workload, r.Size) }

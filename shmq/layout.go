@@ -29,7 +29,6 @@ const (
 	// ringBudget is what a rank spends on the bulk rings that it writes, over all local peers.
 	ringBudget = 4 << 20
 	minBulk    = 16 << 10
-	maxBulk    = 512 << 10
 )
 
 // slot is written by one side, stamp last, and read by the other, stamp first.
@@ -70,7 +69,12 @@ type side struct {
 	nonce, nonceAddress atomic.Uint64
 	// Set by this side before it gives up its send buffers; read by the peer after a single copy.
 	revoked atomic.Uint32
-	_       [2*lineSize - 20]byte
+	_       [8*lineSize - 20]byte
+
+	// Changed by this side with its position; timed by the peer, in distance.go. It lies far from
+	// all else, or the processor would have fetched it already.
+	beacon atomic.Uint32
+	_      [16*lineSize - 4]byte
 }
 
 // head opens the segment. The turn line's bulk follows, then side 0's slots and bulk ring, then side 1's.
@@ -111,7 +115,7 @@ func bulkSizeFor(localRanks int) int {
 
 func slotCount(bulkSize int) int { return min(bulkSize/256, 512) }
 
-func turnBulkSize(bulkSize int) int { return bulkSize / 16 }
+func turnBulkSize(bulkSize int) int { return bulkSize / turnStream }
 
 func segmentSize(bulkSize int) int {
 	return headSize + turnBulkSize(bulkSize) + 2*(slotCount(bulkSize)*lineSize+bulkSize)
@@ -128,3 +132,5 @@ func carve(memory []byte, bulkSize int) (h *head, turnBulk []byte, rings [2]ring
 	}
 	return (*head)(unsafe.Pointer(&memory[0])), turnBulk, rings
 }
+
+var maxBulk = 512 << 10

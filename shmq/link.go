@@ -4,7 +4,6 @@ import (
 	"io"
 	"os"
 	"sync/atomic"
-	"time"
 
 	"github.com/edsrzf/mmap-go"
 	"golang.org/x/sys/unix"
@@ -56,7 +55,7 @@ func newLink(memory []byte, bulkSize, socket int, first bool) *Link {
 	}
 	l.out.ring, l.in.ring = rings[me], rings[1-me]
 	l.in.expect()
-	l.out.distance = distance{measured: cpu.HasChiplets(), epoch: time.Now()}
+	l.out.distance = distance{measured: cpu.HasChiplets()}
 	l.copier.init(l)
 	return l
 }

@@ -132,7 +132,7 @@ func (l *Link) Next() (wire.Header, bool) {
 func (l *Link) Read(dst []byte) (read int) {
 	r := &l.in
 	for read < len(dst) && (r.slot != nil || l.openChunk()) {
-		n := copy(dst[read:], r.unread)
+		n := cpu.Fetch(dst[read:], r.unread)
 		read += n
 		if n < len(r.unread) {
 			r.unread = r.unread[n:]
@@ -200,6 +200,9 @@ func (l *Link) publishPosition() {
 	// themselves before the load of the flag (partner: Arm).
 	l.mine.slotsRead.Store(r.slotsRead)
 	l.mine.bulkRead.Store(r.bulkRead)
+	if l.out.distance.measured {
+		l.mine.beacon.Store(r.bulkRead)
+	}
 	if l.haveTurn != 0 {
 		// A one-way stream would otherwise leave a spent stamp here until seq came round to it.
 		atomic.StoreUint32(&l.turn.stamp, 0)

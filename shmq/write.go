@@ -143,7 +143,7 @@ func (l *Link) hasRoom(slots, bytes int) bool {
 		return true
 	}
 	if w.distance.measured {
-		w.distance.sample(&l.theirs.bulkRead, w.bulkFreed)
+		w.distance.sample(&l.theirs.beacon)
 	}
 	return l.slotRoom() >= slots && w.bulkRoom() >= bytes
 }

@@ -28,7 +28,9 @@ func Linger()
 
 // HasChiplets reports whether cores may sit behind different caches that are slower to reach
 // than memory is. That is so on AMD's processors.
-func HasChiplets() bool { return vendor() == 0x68747541 && cpu.X86.HasAVX2 } // "Auth"
+func HasChiplets() bool { return chiplets }
+
+var chiplets = vendor() == 0x68747541 && cpu.X86.HasAVX2 // "Auth"
 
 func vendor() uint32
 
@@ -44,3 +46,22 @@ func Stream(dst, src []byte) {
 
 //go:noescape
 func stream(dst, src *byte, n int)
+
+// Fetch is copy, from memory that another core has just written, and is likely to go on from.
+func Fetch(dst, src []byte) int {
+	const worthFetchingAhead = 8 << 10
+	lines := min(len(dst), len(src)) &^ 63
+	if lines < worthFetchingAhead || !chiplets {
+		return copy(dst, src)
+	}
+	fetch(&dst[0], &src[0], lines)
+	return lines + copy(dst[lines:], src[lines:])
+}
+
+//go:noescape
+func fetch(dst, src *byte, n int)
+
+// TimedLoad loads a word, and returns how many cycles of the time-stamp counter that took.
+//
+//go:noescape
+func TimedLoad(word *atomic.Uint32) (value, cycles uint32)

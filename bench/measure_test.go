@@ -1,0 +1,25 @@
+package main
+
+import (
+	"reflect"
+	"testing"
+)
+
+func TestOnlyTurnsOfOnePlacementAreCompared(t *testing.T) {
+	// The machine moves during the third turn. Each time is a multiple of the distance.
+	line, turns := 30.0, 0
+	taking := func(name string, factor float64) runner {
+		return runner{name, func([]*row) ([]float64, error) {
+			time := factor * line
+			if turns++; turns == 3 {
+				line = 160
+			}
+			return []float64{time}, nil
+		}}
+	}
+	p, err := takeTurns(nil, []runner{taking(ours, 1), taking("peer", 2), taking("slow", 100)}, 2, func() float64 { return line })
+	want := &placement{160, map[string][][]float64{ours: {{160}, {160}}, "peer": {{320}, {320}}, "slow": {{16000}}}}
+	if err != nil || !reflect.DeepEqual(p, want) {
+		t.Fatalf("got %v, %v; want %v", p, err, want)
+	}
+}
