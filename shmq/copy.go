@@ -17,7 +17,7 @@ const (
 )
 
 // Each chunk costs a system call, and cannot be interrupted.
-var minCopyChunk, maxCopyChunk = 32 << 10, 512 << 10
+const minCopyChunk, maxCopyChunk = 32 << 10, 512 << 10
 
 // Outcome is the state of a single copy.
 type Outcome int
@@ -82,8 +82,8 @@ func (c *Copier) claim(receiver *side, t *transfer) (local []byte, remote uint64
 // Copier returns the link's means of single copy.
 func (l *Link) Copier() *Copier { return &l.copier }
 
-func (c *Copier) init(l *Link) {
-	c.link, c.front = l, l.haveTurn != 0
+func (c *Copier) init(l *Link, front bool) {
+	c.link, c.front = l, front
 	c.peer.init(l)
 }
 

@@ -34,16 +34,10 @@ func (d *distance) sample(beacon *atomic.Uint32) {
 }
 
 func (d *distance) vote(cycles uint32) {
-	if dbg > 0 {
-		print(cycles, " ")
-	}
 	if cycles > farCycles {
 		d.votes = min(d.votes+slowVotes, maxVotes)
 	} else {
 		d.votes = max(d.votes-1, 0)
 	}
 	d.far = d.votes >= farVotes || d.far && d.votes > 0
-	if forceFar > 0 {
-		d.far = forceFar == 1
-	}
 }

@@ -6,9 +6,10 @@
 // so that the reader copies one chunk out while the writer copies the next in. The bulk ring
 // holds no headers, so old payload can never pass for one.
 //
-// The turn line is one more slot, which both sides share: whoever last read from it may write
-// the next slot there, and its chunk in a bulk area that goes with it. A reply then goes into
+// A turn line is one more slot, which both sides share: whoever last read from it holds it, and may
+// write its next slot there, and the chunk in a bulk area that goes with it. A reply then goes into
 // lines that its writer has just fetched, so each crosses between the cores once, not twice.
+// There are two, so that ranks which send at the same time can swap them.
 //
 // This package is a part of the runtime. Programs import device.
 package shmq
@@ -29,11 +30,15 @@ const (
 	// ringBudget is what a rank spends on the bulk rings that it writes, over all local peers.
 	ringBudget = 4 << 20
 	minBulk    = 16 << 10
+	maxBulk    = 512 << 10 // a larger ring no longer stays in the caches
+
+	// turnGap keeps a turn line from its chunk, or polling the one would fetch the other too early.
+	turnGap = 256
 )
 
 // slot is written by one side, stamp last, and read by the other, stamp first.
 type slot struct {
-	// stamp is seq | mark. seq counts the writer's slots, in the ring and the turn line alike,
+	// stamp is seq | mark. seq counts the writer's slots, in the ring and the turn lines alike,
 	// and so orders the two. mark is 1 or 2: in the ring it alternates by lap, and in the turn
 	// line it names the writer. So a stale slot is never taken for a new one when seq wraps.
 	stamp   uint32
@@ -77,11 +82,13 @@ type side struct {
 	_      [16*lineSize - 4]byte
 }
 
-// head opens the segment. The turn line's bulk follows, then side 0's slots and bulk ring, then side 1's.
-type head struct {
-	turn  slot
-	_     [lineSize]byte
-	sides [2]side
+// head opens the segment. Each turn line and its bulk follow, then side 0's slots and bulk ring, then side 1's.
+type head [2]side
+
+// turn is a turn line and the room for its chunk.
+type turn struct {
+	*slot
+	bulk []byte
 }
 
 // ring is one direction of a segment.
@@ -115,22 +122,25 @@ func bulkSizeFor(localRanks int) int {
 
 func slotCount(bulkSize int) int { return min(bulkSize/256, 512) }
 
-func turnBulkSize(bulkSize int) int { return bulkSize / turnStream }
+func turnSize(bulkSize int) int { return bulkSize / 16 }
 
 func segmentSize(bulkSize int) int {
-	return headSize + turnBulkSize(bulkSize) + 2*(slotCount(bulkSize)*lineSize+bulkSize)
+	return headSize + 2*(turnSize(bulkSize)+slotCount(bulkSize)*lineSize+bulkSize)
 }
 
-// carve lays the head, the turn line's bulk and the two rings over memory of segmentSize(bulkSize) bytes.
-func carve(memory []byte, bulkSize int) (h *head, turnBulk []byte, rings [2]ring) {
-	turnBulk = memory[headSize:][:turnBulkSize(bulkSize)]
-	rest, count := memory[headSize+len(turnBulk):], slotCount(bulkSize)
-	for i := range rings {
-		rings[i].slots = unsafe.Slice((*slot)(unsafe.Pointer(&rest[0])), count)
-		rest = rest[count*lineSize:]
-		rings[i].bulk, rest = rest[:bulkSize:bulkSize], rest[bulkSize:]
+// carve lays the head, the turns and the rings over memory of segmentSize(bulkSize) bytes.
+func carve(memory []byte, bulkSize int) (h *head, turns [2]turn, rings [2]ring) {
+	take := func(size int) (part []byte) {
+		part, memory = memory[:size:size], memory[size:]
+		return part
 	}
-	return (*head)(unsafe.Pointer(&memory[0])), turnBulk, rings
+	h = (*head)(unsafe.Pointer(&take(headSize)[0]))
+	for i := range turns {
+		turns[i] = turn{(*slot)(unsafe.Pointer(&take(turnGap)[0])), take(turnSize(bulkSize) - turnGap)}
+	}
+	for i := range rings {
+		count := slotCount(bulkSize)
+		rings[i] = ring{unsafe.Slice((*slot)(unsafe.Pointer(&take(count * lineSize)[0])), count), take(bulkSize)}
+	}
+	return h, turns, rings
 }
-
-var maxBulk = 512 << 10

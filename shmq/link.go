@@ -17,10 +17,9 @@ type Link struct {
 	in  reader
 	out writer
 
-	turn              *slot
+	turns             [2]turn
+	held              uint32 // bit i: turn i has nothing unread, and is ours to write
 	wroteLast         uint32 // if 1, nothing has been read since our last write
-	turnBulk          []byte
-	haveTurn          uint32 // if 1, the turn line holds nothing unread, and is ours to write
 	myMark, theirMark uint32
 	mine, theirs      *side
 	fenceScratch      atomic.Uint32
@@ -48,15 +47,15 @@ func newLink(memory []byte, bulkSize, socket int, first bool) *Link {
 	if first {
 		me = 0
 	}
-	h, turnBulk, rings := carve(memory, bulkSize)
+	h, turns, rings := carve(memory, bulkSize)
 	l := &Link{
-		turn: &h.turn, turnBulk: turnBulk, haveTurn: 1 - me, myMark: 1 + me, theirMark: 2 - me,
-		mine: &h.sides[me], theirs: &h.sides[1-me], socket: socket,
+		turns: turns, held: 1 << me, myMark: 1 + me, theirMark: 2 - me,
+		mine: &h[me], theirs: &h[1-me], socket: socket,
 	}
 	l.out.ring, l.in.ring = rings[me], rings[1-me]
 	l.in.expect()
 	l.out.distance = distance{measured: cpu.HasChiplets()}
-	l.copier.init(l)
+	l.copier.init(l, first)
 	return l
 }
 

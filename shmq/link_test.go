@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mpiwire/mpiwire/internal/testhost"
 	"github.com/mpiwire/mpiwire/internal/wire"
 )
 
@@ -142,8 +143,8 @@ func FuzzReader(f *testing.F) {
 		ends, memory := heapPair(3)
 		copy(memory[headSize:], junk)
 		writeFrame(ends[0], 1, 100)
-		ends[0].turn.kindLen = kindLen
-		copy(ends[0].turn.inline[:], []byte{byte(chunk), byte(chunk >> 8), byte(chunk >> 16), byte(chunk >> 24)})
+		ends[0].turns[0].kindLen = kindLen
+		copy(ends[0].turns[0].inline[:], []byte{byte(chunk), byte(chunk >> 8), byte(chunk >> 16), byte(chunk >> 24)})
 		ends[0].mine.slotsRead.Store(position)
 		ends[0].mine.bulkRead.Store(position)
 		l, buf := ends[1], make([]byte, wire.MaxPayload)
@@ -211,7 +212,7 @@ func TestSingleCopy(t *testing.T) {
 	ends := mappedPair(t)
 	receiver, sender := ends[0].Copier(), ends[1].Copier()
 	if !receiver.Usable() {
-		t.Skip("this kernel does not allow process_vm_readv")
+		testhost.Skip(t, "this kernel does not allow process_vm_readv")
 	}
 	src := payload(1, 5<<20+1)
 	finish := func() (outcome Outcome) {

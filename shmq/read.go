@@ -12,11 +12,12 @@ import (
 type reader struct {
 	ring
 	seq                 uint32
-	head                *slot  // the ring's next slot
-	rally               uint32 // slots read from the turn line since the last from the ring
+	head                *slot // the ring's next slot
 	headMark            uint32
 	slotsRead, bulkRead uint32
 	slotsTold, bulkTold uint32 // the position last published
+	rally               rally
+	turnChunk           int // the length of the chunk being read from a turn line
 
 	slot      *slot  // the slot being read, until its bytes are consumed
 	unread    []byte // of that slot or its chunk
@@ -30,37 +31,13 @@ func (r *reader) expect() { r.head, r.headMark = r.slotAt(r.slotsRead), r.lapMar
 // arrived returns the next slot, if the peer has published it.
 // The atomic loads order the stamp before the contents; partner: Put.
 func (l *Link) arrived() *slot {
-	if atomic.LoadUint32(&l.haveTurn) == 0 && atomic.LoadUint32(&l.turn.stamp) == l.in.seq|l.theirMark {
-		return l.turn
+	if s := l.inTurn(l.in.rally.likely); s != nil {
+		return s
 	}
 	if atomic.LoadUint32(&l.in.head.stamp) == l.in.seq|l.in.headMark {
 		return l.in.head
 	}
-	return nil
-}
-
-// Await looks up to that many times for something to read, a PAUSE apart.
-//
-// In a rally, it polls the turn line as if to write it. The line then arrives ready for the
-// reply, which saves the second crossing that taking it over would cost.
-func (l *Link) Await(looks int) bool {
-	// A look straight after our own write would only take a line from under the peer's reply.
-	wrote := atomic.LoadUint32(&l.wroteLast) != 0
-	if !wrote && l.arrived() != nil {
-		return true
-	}
-	rally := l.in.rally > 1 && atomic.LoadUint32(&l.haveTurn) == 0
-	for range looks {
-		cpu.Pause()
-		if rally {
-			cpu.Linger()
-			cpu.Own(l.turn.bytes(), lineSize)
-		}
-		if l.arrived() != nil {
-			return true
-		}
-	}
-	return false
+	return l.inTurn(l.in.rally.likely ^ 1)
 }
 
 // Take reads the next frame into dst if it is of that kind, its Arg differs from arg only in the
@@ -164,12 +141,16 @@ func (l *Link) openChunk() bool {
 // chunkOf returns the chunk that a slot announces, or nil if there can be no such chunk,
 // and the room that it takes in the bulk ring.
 func (l *Link) chunkOf(s *slot) (chunk []byte, held uint32) {
-	n, space := s.chunk(), l.turnBulk
-	if s != l.turn {
+	n, space := s.chunk(), l.turns[l.turnOf(s)].bulk
+	if s == l.in.head {
 		space, held = l.in.bulkAt(l.in.bulkRead), wholeLines(n)
 	}
 	if n > len(space) {
 		return nil, 0
+	}
+	if s != l.in.head && n > 0 {
+		cpu.Own(&space[0], n) // our reply will go there
+		l.in.turnChunk = n
 	}
 	return space[:n], held
 }
@@ -179,11 +160,13 @@ func (l *Link) release(s *slot) {
 	r := &l.in
 	r.seq += seqStep
 	cpu.Publish(&l.wroteLast, 0)
-	if s == l.turn {
-		cpu.Publish(&l.haveTurn, 1)
-		r.rally++
+	if s != r.head {
+		line := l.turnOf(s)
+		cpu.Publish(&l.held, l.held|1<<line)
+		r.rally.follow(line, r.turnChunk)
+		r.turnChunk = 0
 	} else {
-		r.slotsRead, r.rally = r.slotsRead+1, 0
+		r.slotsRead, r.rally.length = r.slotsRead+1, 0
 		r.expect()
 	}
 	// A writer is refused only when a ring is over three quarters full, so telling it of every
@@ -202,10 +185,6 @@ func (l *Link) publishPosition() {
 	l.mine.bulkRead.Store(r.bulkRead)
 	if l.out.distance.measured {
 		l.mine.beacon.Store(r.bulkRead)
-	}
-	if l.haveTurn != 0 {
-		// A one-way stream would otherwise leave a spent stamp here until seq came round to it.
-		atomic.StoreUint32(&l.turn.stamp, 0)
 	}
 	if l.theirs.asleep.Load() == wantsFramesOrRoom {
 		l.ringDoorbell()

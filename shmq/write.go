@@ -7,16 +7,18 @@ import (
 	"github.com/mpiwire/mpiwire/internal/wire"
 )
 
-var (
+const (
 	// A chunk is a quarter of its payload, within these bounds: smaller ones cost more in slots
 	// than they gain in overlap.
 	minChunk = 4 << 10
 	maxChunk = 32 << 10
 
 	// How far ahead the writer fetches lines, so that its stores do not wait for the reader's cache.
-	slotsAhead uint32 = 8
-	streamMin         = 2 << 10
-	bulkAhead         = 1 << 10
+	slotsAhead = 8
+	bulkAhead  = 1 << 10
+
+	// Below streamMin, the fence after writing around the caches costs more than that saves.
+	streamMin = 2 << 10
 )
 
 // Positions count from the start of the link, and wrap.
@@ -39,18 +41,19 @@ func (l *Link) Put(h wire.Header, payload []byte) bool {
 		return l.putChunks(h, payload)
 	}
 	w := &l.out
-	s, stamp := l.turn, w.seq|l.myMark
-	if l.haveTurn != 0 {
-		cpu.Publish(&l.haveTurn, 0)
+	var s *slot
+	stamp := w.seq | l.myMark
+	if l.hasTurn() {
+		i := l.nextTurn()
+		s = l.turns[i].slot
+		cpu.Publish(&l.held, l.held&^(1<<i))
 	} else {
 		if w.slotsWritten-w.slotsFreed >= uint32(len(w.slots)) && l.slotRoom() <= 0 {
 			return false
 		}
 		s, stamp = w.slotAt(w.slotsWritten), w.seq|w.lapMark(w.slotsWritten)
 		if w.slotsWritten++; w.slotsWritten%4 == 0 {
-			if slotsAhead > 0 {
-				cpu.Own(w.slotAt(w.slotsWritten+slotsAhead).bytes(), 4*lineSize)
-			}
+			cpu.Own(w.slotAt(w.slotsWritten+slotsAhead).bytes(), 4*lineSize)
 		}
 	}
 	w.seq += seqStep
@@ -120,8 +123,8 @@ func (l *Link) writeChunks(h wire.Header, payload []byte) (written int) {
 func (l *Link) fillChunk(payload []byte) int {
 	w := &l.out
 	payload = payload[:min(len(payload), w.chunkSize)]
-	if l.haveTurn != 0 {
-		return copy(l.turnBulk, payload)
+	if l.hasTurn() {
+		return copy(l.turns[l.nextTurn()].bulk, payload)
 	}
 	space := w.bulkAt(w.bulkWritten)
 	n := min(len(payload), len(space))

@@ -5,7 +5,7 @@ import (
 	"math/bits"
 )
 
-var (
+const (
 	// A reduction is large from this size, once each rank's block of it is worth a message.
 	largeReduction = 16 << 10
 	minBlock       = 2 << 10

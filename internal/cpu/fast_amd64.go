@@ -23,8 +23,8 @@ func Publish(p *uint32, v uint32) { *p = v }
 // Fence orders an earlier Publish before a later atomic load. scratch is any private word.
 func Fence(scratch *atomic.Uint32) { scratch.Add(0) }
 
-// Linger takes some ten nanoseconds, a fraction of Pause.
-func Linger()
+// Linger takes about that many cycles, at least one. Pause is too coarse for some waits.
+func Linger(cycles int)
 
 // HasChiplets reports whether cores may sit behind different caches that are slower to reach
 // than memory is. That is so on AMD's processors.

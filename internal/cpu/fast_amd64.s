@@ -17,8 +17,8 @@ line:
 	JG   line
 	RET
 
-TEXT ·Linger(SB), NOSPLIT, $0-0
-	MOVL $40, CX
+TEXT ·Linger(SB), NOSPLIT, $0-8
+	MOVQ cycles+0(FP), CX
 
 count:
 	DECL CX

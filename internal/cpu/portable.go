@@ -17,8 +17,8 @@ func Publish(p *uint32, v uint32) { atomic.StoreUint32(p, v) }
 // Go's atomics are sequentially consistent, so here they are in order already.
 func Fence(_ *atomic.Uint32) {}
 
-// Linger takes some ten nanoseconds, a fraction of Pause.
-func Linger() {}
+// Linger is a hint to wait for about that many cycles.
+func Linger(int) {}
 
 // HasChiplets reports whether Stream can be worth using.
 func HasChiplets() bool { return false }

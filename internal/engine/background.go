@@ -6,7 +6,7 @@ import (
 	"github.com/mpiwire/mpiwire/internal/cpu"
 )
 
-var (
+const (
 	// backgroundTick is how long the links may go unpolled before the background takes them over.
 	backgroundTick = time.Millisecond
 	slowestTick    = 16 * time.Millisecond

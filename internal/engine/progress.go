@@ -6,7 +6,7 @@ import (
 	"github.com/mpiwire/mpiwire/internal/cpu"
 )
 
-var (
+const (
 	// spinLimit is for how many rounds a waiter polls quiet links. Waking a sleeper costs tens of
 	// microseconds, so after this long it adds only a few percent.
 	spinLimit = 500

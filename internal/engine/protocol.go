@@ -32,7 +32,7 @@ const (
 	refusedContext
 )
 
-var (
+const (
 	// eagerBudget is the most that a rank holds in unexpected messages, over all senders.
 	eagerBudget = 128 << 20
 

@@ -10,7 +10,7 @@ import (
 // nothing has gone wrong. Each does all or nothing, and leaves every other case to the full path.
 
 // glances is how often a receive looks at its ring, a PAUSE apart, before it is posted.
-var glances = 40
+const glances = 40
 
 // sendNow puts an eager message straight into its ring, with no request.
 func (g *Group) sendNow(buf []byte, dst, tag int) bool {

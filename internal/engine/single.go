@@ -8,20 +8,27 @@ import (
 	"github.com/mpiwire/mpiwire/shmq"
 )
 
+// The sizes from which a single copy beats the ring's two.
+const (
+	singleCopyMin = 256<<10 + 1
+	// The ring's copies overlap only while both ranks run.
+	crowdedCopyMin = 32 << 10
+	// Between chiplets, the kernel copies at half our speed.
+	chipletCopyMin = 4 << 20
+)
+
 // singleCopyFrom returns the size from which a sender offers a single copy.
 func singleCopyFrom(config Config) int {
 	switch {
 	case config.NoSingleCopy:
 		return math.MaxInt
 	case config.Crowded:
-		return crowdedCopyMin // the ring's two copies overlap only while both ranks run
-	case cpu.HasChiplets():
-		return singleCopyMin // here the kernel copies at half our speed
+		return crowdedCopyMin
+	case cpu.HasChiplets() && !config.InProcess:
+		return chipletCopyMin
 	}
-	return 256<<10 + 1 // two system calls beat two copies
+	return singleCopyMin
 }
-
-var singleCopyMin, crowdedCopyMin = 4 << 20, 32 << 10
 
 // singleCopies is the state of the copies between our memory and one peer's.
 type singleCopies struct {
