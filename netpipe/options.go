@@ -90,7 +90,7 @@ func parseOptions(args []string) *options {
 // splitAttached turns -u1024, which NetPIPE takes, into -u 1024.
 func splitAttached(args []string) (split []string) {
 	for _, arg := range args {
-		if len(arg) > 2 && arg[0] == '-' && strings.Contains("lupnO", arg[1:2]) && '0' <= arg[2] && arg[2] <= '9' {
+		if len(arg) > 2 && arg[0] == '-' && strings.ContainsAny(arg[1:2], "lupnO") && '0' <= arg[2] && arg[2] <= '9' {
 			split = append(split, arg[:2], arg[2:])
 		} else {
 			split = append(split, arg)

@@ -135,7 +135,7 @@ func (e *Engine) failPeer(p *peer, cause error) {
 }
 
 func (e *Engine) closeLanes(p *peer) {
-	for _, l := range append(p.rails, p.first) { //nolint:gocritic // the peer is done with its rails
+	for _, l := range append(p.rails, p.first) {
 		if l == nil {
 			continue
 		}

@@ -35,7 +35,8 @@ func (o *output) write(e event) {
 	data := e.Data
 	if o.label {
 		s := stream{e.Kind, e.Rank}
-		held := append(o.partial[s], data...)
+		held := o.partial[s]
+		held = append(held, data...)
 		end := bytes.LastIndexByte(data, '\n') + 1
 		if end > 0 {
 			end += len(held) - len(data)
