@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -36,14 +37,16 @@ func Main(f func(*Comm) error) {
 		}
 	}
 	yieldBlame(err)
-	fmt.Fprintf(os.Stderr, "mpiwire: rank %d failed: %v\n", c.Rank(), err)
+	fmt.Fprintf(os.Stderr, "mpiwire: rank %d failed: %s\n", c.Rank(), strings.TrimPrefix(err.Error(), fmt.Sprintf("rank %d: ", c.Rank())))
 	c.Abort(1)
 }
+
+const blameTime = 100 * time.Millisecond
 
 // yieldBlame gives a launcher time to see that a peer died first, and to report its exit status.
 func yieldBlame(err error) {
 	if peer := new(*PeerError); errors.As(err, peer) {
-		time.Sleep(100 * time.Millisecond)
+		time.Sleep(blameTime)
 	}
 }
 
@@ -75,6 +78,8 @@ func Init() (*Comm, error) {
 			reason := fmt.Sprintf("aborted the job with exit code %d", code)
 			if rank == job.Rank {
 				job.Warn(reason)
+			} else if job.LauncherPID > 0 {
+				time.Sleep(blameTime / 4) // the launcher names the first to exit
 			}
 			job.Abort(code, fmt.Sprintf("rank %d %s", rank, reason))
 			exit(code)

@@ -76,7 +76,7 @@ func (c *Comm) encode(v any) ([]byte, error) {
 func (c *Comm) decode(message []byte, p any, source int) error {
 	reflect.ValueOf(p).Elem().SetZero() // gob leaves out zero fields
 	if err := gob.NewDecoder(bytes.NewReader(message)).Decode(p); err != nil {
-		return fmt.Errorf("rank %d: cannot store the value from rank %d through %T: %w", c.Rank(), source, p, err)
+		return fmt.Errorf("rank %d: cannot store the message from rank %d through %T, which needs one from SendValue of such a type: %w", c.Rank(), source, p, err)
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
@@ -31,7 +32,7 @@ func main() {
 	flags := cli.NewFlags("mandel", usage)
 	out := flags.String("o", "mandel.png", "the picture `file`")
 	owners := flags.String("owners", "", "also write this `file`: the picture, tinted by the rank that drew each tile")
-	flags.Func("size", "`WIDTHxHEIGHT` in pixels (default 1600x1000)", v.setSize)
+	flags.Func("size", "`WIDTHxHEIGHT` in pixels, or one number for a square (default 1600x1000)", v.setSize)
 	flags.Func("center", "the point in the middle, as `x,y` (default -0.7453,0.1127)", v.setCenter)
 	flags.Func("centre", "the same as -center", v.setCenter)
 	flags.Float64Var(&v.Zoom, "zoom", 250, "the magnification; 1 shows the whole set")
@@ -40,8 +41,13 @@ func main() {
 	if !(v.Zoom > 0) || math.IsInf(v.Zoom, 0) || v.Iterations < 1 || v.Iterations > maxIterations {
 		cli.Misuse(flags, fmt.Errorf("-zoom must be above 0, and -iterations from 1 to %d", maxIterations))
 	}
-	if *out == "" {
-		cli.Misuse(flags, errors.New("-o needs a file"))
+	if *out == "" || filepath.Clean(*out) == filepath.Clean(*owners) {
+		cli.Misuse(flags, errors.New("-o needs a file, and -owners another"))
+	}
+	for _, path := range []string{*out, *owners} {
+		if ending := filepath.Ext(path); ending != "" && !strings.EqualFold(ending, ".png") {
+			cli.Misuse(flags, fmt.Errorf("%s would hold a PNG, so it should end in .png", path))
+		}
 	}
 	launch.Self(runtime.GOMAXPROCS(0) + 1)
 	device.Main(func(c *device.Comm) error {

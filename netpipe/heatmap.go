@@ -6,7 +6,6 @@ import (
 	"math"
 
 	"gonum.org/v1/plot"
-	"gonum.org/v1/plot/palette/brewer"
 	"gonum.org/v1/plot/plotter"
 	"gonum.org/v1/plot/text"
 	"gonum.org/v1/plot/vg"
@@ -25,6 +24,16 @@ func (b badness) Dims() (int, int)   { return len(b), len(b) }
 func (b badness) Z(c, r int) float64 { return b[c][r] }
 func (b badness) X(c int) float64    { return float64(c) }
 func (b badness) Y(r int) float64    { return float64(r) }
+
+// shades run from cream to a red on which black text can still be read.
+type shades struct{}
+
+func (shades) Colors() (colors []color.Color) {
+	for step := range uint8(8) {
+		colors = append(colors, color.RGBA{R: 255, G: 250 - 21*step, B: 205 - 18*step, A: 255})
+	}
+	return colors
+}
 
 func (m *matrix) plot(path string) error {
 	if path == "" {
@@ -58,11 +67,7 @@ func (m *matrix) heatMap(title, format string, worse float64, figure func(link) 
 			cells.Labels = append(cells.Labels, fmt.Sprintf("%v\n"+format, l.Transport, figure(l)))
 		}
 	}
-	colors, err := brewer.GetPalette(brewer.TypeSequential, "YlOrRd", 6)
-	if err != nil {
-		return nil, err
-	}
-	heat := plotter.NewHeatMap(grid, colors)
+	heat := plotter.NewHeatMap(grid, shades{})
 	heat.NaN, heat.Max = color.Gray{Y: 235}, max(heat.Max, heat.Min+2) // noise alone should not look red
 	p := plot.New()
 	p.Title.Text, p.X.Label.Text, p.Y.Label.Text = title+" (redder is worse)", "rank and host", "rank and host"

@@ -13,6 +13,7 @@ func (c *Comm) Bcast(buf []byte, root int) error {
 	if err := c.begin(bcast, root, 0); err != nil {
 		return err
 	}
+	c.length = len(buf)
 	return c.end(c.bcast(buf, c.byHost().tree(root)))
 }
 
@@ -27,7 +28,7 @@ func (c *Comm) bcast(buf []byte, t *tree) error {
 		return err
 	}
 	if binary.LittleEndian.Uint64(length) != uint64(len(buf)) {
-		return c.lengthsDiffer(t.leaders.ranks[0])
+		return c.lengthsDiffer("the root")
 	}
 	return c.spread(buf, t)
 }

@@ -25,13 +25,13 @@ type Comm struct {
 
 	busy uint32 // guards the rest
 
-	tag         int
-	hosts, runs *layout // made on first use
-	scratch     [2][]byte
-	word        [8]byte
-	receives    []receive
-	sends       []engine.Request
-	records     []record // by rank
+	tag, root, length int     // of the call under way; length only where all ranks must give the same
+	hosts, runs       *layout // made on first use
+	scratch           [2][]byte
+	word              [8]byte
+	receives          []receive
+	sends             []engine.Request
+	records           []record // by rank
 }
 
 type receive struct {
@@ -70,12 +70,18 @@ const (
 
 var kindNames = [16]string{"", "Barrier", "Bcast", "Reduce", "Allreduce", "Gather", "Scatter", "Allgather", "Alltoall"}
 
+func (k kind) hasRoot() bool { return k == bcast || k == reduce || k == gather || k == scatter }
+
 // begin starts a call. Unless it fails, end must follow.
 func (c *Comm) begin(k kind, root int, detail uint32) error {
 	if !atomic.CompareAndSwapUint32(&c.busy, 0, 1) {
 		return c.Abandon(errOverlap)
 	}
-	c.ep.Begin(int(k))
+	if c.root = root; k.hasRoot() {
+		c.ep.Begin(int(k), root)
+	} else {
+		c.ep.Begin(int(k), -1)
+	}
 	c.tag = int(k)<<kindShift | int((uint32(root)+detail*0x9e3779b1)%largeBit)
 	if root < 0 || root >= c.size {
 		return c.end(c.invalid("root %d is not one of the communicator's ranks, 0 to %d", root, c.size-1))
@@ -127,19 +133,25 @@ func (c *Comm) check(st engine.Status, err error, source, length int) error {
 
 func (c *Comm) explain(st engine.Status, err error, source int) error {
 	truncated := err != nil && errors.Is(err, engine.ErrTruncated)
+	theirs := kind(st.Tag >> kindShift)
+	theirRoot := (st.Tag - c.tag + c.root) & (largeBit - 1) // if all else is equal
 	switch {
 	case err != nil && !truncated:
 		return err
-	case st.Tag>>kindShift != c.tag>>kindShift:
-		return c.invalid("rank %d has called %s instead", source, kindNames[st.Tag>>kindShift])
-	case st.Tag|largeBit != c.tag|largeBit:
-		return c.invalid("rank %d has given another root, type or operator", source)
+	case int(theirs) != c.tag>>kindShift && theirs.hasRoot():
+		return c.invalid("rank %d has called %s instead, or has given an earlier one another root", source, kindNames[theirs])
+	case int(theirs) != c.tag>>kindShift:
+		return c.invalid("rank %d has called %s instead", source, kindNames[theirs])
+	case theirRoot == c.root:
+		return c.lengthsDiffer(fmt.Sprint("rank ", source))
+	case theirRoot < c.size && theirs.hasRoot():
+		return c.invalid("rank %d has given root %d, and this rank root %d", source, theirRoot, c.root)
 	}
-	return c.lengthsDiffer(source)
+	return c.invalid("rank %d has given another type or operator", source)
 }
 
-func (c *Comm) lengthsDiffer(source int) error {
-	return c.invalid("rank %d has given another length than this rank", source)
+func (c *Comm) lengthsDiffer(who string) error {
+	return c.invalid("%s has given another length than this rank's %d bytes", who, c.length)
 }
 
 func (c *Comm) send(buf []byte, dst int) error { return c.ep.Send(buf, dst, c.tag, false) }

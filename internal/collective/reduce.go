@@ -46,7 +46,7 @@ func (c *Comm) agree(length int, small func(word []byte, combine Combine) error)
 	word := binary.LittleEndian.AppendUint64(c.word[:0], uint64(length))
 	err := small(word, keepIfEqual)
 	if err == nil && binary.LittleEndian.Uint64(word) != uint64(length) {
-		return c.invalid("another rank has given another length than this rank")
+		return c.lengthsDiffer("another rank")
 	}
 	return err
 }
@@ -75,6 +75,7 @@ func (c *Comm) Allreduce(send, recv []byte, r Reduction, combine Combine) error 
 	if err := c.begin(allreduce, 0, r.Signature); err != nil {
 		return err
 	}
+	c.length = len(send)
 	send, err := c.prepare(send, recv)
 	switch {
 	case err != nil:
@@ -181,7 +182,7 @@ func (c *Comm) Reduce(send, recv []byte, root int, r Reduction, combine Combine)
 	if err := c.begin(reduce, root, r.Signature); err != nil {
 		return err
 	}
-	if c.rank == root {
+	if c.length = len(send); c.rank == root {
 		send, err = c.prepare(send, recv)
 	}
 	switch {

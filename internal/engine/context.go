@@ -2,6 +2,7 @@ package engine
 
 import (
 	"fmt"
+	"sync/atomic"
 
 	"github.com/mpiwire/mpiwire/internal/cpu"
 	"github.com/mpiwire/mpiwire/internal/wire"
@@ -9,8 +10,20 @@ import (
 
 var errFreed = fmt.Errorf("%w: the communicator has been freed", ErrInvalid)
 
-// Begin says, for reports, which of the named collectives the group is about to carry.
-func (g *Group) Begin(name int) { cpu.Publish(&g.current, uint32(name)) }
+// Begin says, for reports, which of the named collectives the group is about to carry,
+// and its root, or -1.
+func (g *Group) Begin(name, root int) {
+	cpu.Publish(&g.current, uint32(name))
+	cpu.Publish(&g.root, uint32(root+1))
+}
+
+func (g *Group) collectiveName() string {
+	name := g.names[atomic.LoadUint32(&g.current)]
+	if root := atomic.LoadUint32(&g.root); root > 0 {
+		return fmt.Sprintf("%s with root %d", name, root-1)
+	}
+	return name
+}
 
 // Err says why the group takes no calls, or is nil.
 func (g *Group) Err() error {

@@ -64,7 +64,7 @@ type Config struct {
 	// Dial asks, once a peer, for a link. It must not block, and leads to Attach or Break.
 	Dial func(peer int)
 
-	Crowded      bool // more ranks than processors: a waiting rank gives way at once
+	Crowded      bool // the host has more ranks than processors
 	InProcess    bool // other ranks run in this process
 	NoSingleCopy bool
 	Sync         bool          // every send of the user's is synchronous
@@ -80,7 +80,7 @@ type Engine struct {
 	self           *peer
 	credit         int // each sender's share of eagerBudget
 	singleCopyFrom int
-	glances        int // one when crowded: the sender may need this processor
+	crowd          crowd
 	events         *epoll
 	buffers        bufferPool
 
@@ -113,7 +113,8 @@ type Engine struct {
 
 	polling  bool // a waiter has the poller's role: nobody else reads links
 	watching bool // the links are armed, and the background sleeps on them
-	woke     int  // goroutines made runnable; see pacer
+	woke     int  // counts goroutines made runnable
+	waking   int  // waiters that have been woken and have not run yet
 	fresh    []*waiter
 	tired    []*waiter
 	selected int // requests that a Done channel waits for
@@ -155,9 +156,8 @@ func New(config Config) (*Engine, error) {
 			p.eagerLimit = min(ringEagerLimit, e.singleCopyFrom-1)
 		}
 	}
-	if e.glances = glances; config.Crowded {
-		e.glances = 1
-	}
+	e.crowd.present.Store(config.Crowded)
+	e.crowd.fixed = config.InProcess
 	e.self = &e.peers[config.Rank]
 	e.world = &Group{engine: e, size: size, rank: config.Rank}
 	go e.background()

@@ -183,7 +183,7 @@ func (e *Engine) failTransfers(p *peer) {
 func (e *Engine) failTransfer(r *request) {
 	switch {
 	case r == nil:
-	case e.closing:
+	case e.closing || e.leaving != nil && !errors.Is(e.leaving, ErrFinalized): // the job is being torn down
 		e.fail(r, e.leaving)
 	default:
 		e.fail(r, r.group.blame(r.peer, r.peer.failure))

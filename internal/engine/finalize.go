@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -92,7 +93,7 @@ func (e *Engine) pollUntil(done func() bool) {
 }
 
 // HangUp follows the barrier. It reads each link to its end, reports what the program left
-// undone, and returns the deaths that no call has reported.
+// undone, and returns the deaths and disagreements that no call has reported.
 func (e *Engine) HangUp() error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -103,7 +104,7 @@ func (e *Engine) HangUp() error {
 	e.eachLane(func(l *lane) { l.link.CloseWrite() })
 	e.pollUntil(func() bool { return len(e.rings)+e.sockets == 0 || e.closing || time.Now().After(deadline) })
 	e.reportLeftovers()
-	return e.unreportedDeaths()
+	return errors.Join(e.unreportedDeaths(), e.strayCollective())
 }
 
 // Close fails whatever is pending with cause, and releases everything. It may be called twice.

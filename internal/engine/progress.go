@@ -93,7 +93,7 @@ func (e *Engine) pollOnce(source *peer) {
 		}
 	}
 	// The caller is probably in a loop, and may be keeping out whoever it waits for.
-	if due := e.epoch%1024 == 0; due || e.config.Crowded {
+	if due := e.epoch%1024 == 0; due || e.crowd.present.Load() {
 		e.mu.Unlock()
 		e.giveWay(due)
 		e.mu.Lock()
@@ -104,7 +104,7 @@ func (e *Engine) giveWay(toGoroutines bool) {
 	if toGoroutines || e.config.InProcess {
 		runtime.Gosched()
 	}
-	cpu.Yield()
+	e.crowd.yield()
 }
 
 // spin polls until w is satisfied or should stop. quiet says that it stopped for want of traffic.
@@ -129,10 +129,10 @@ func (e *Engine) spin(w *waiter) (quiet bool) {
 			return true // the goroutines that make the link need the processor
 		}
 		hot = e.hotSocket(w.source)
-		rings, readied := e.rings, woke != e.woke
+		rings, readied := e.rings, woke != e.woke || e.waking > 0
 		woke = e.woke
-		peeks := peeksPerRound
-		if e.config.Crowded || len(e.busy) > 0 {
+		peeks := e.crowd.looks(peeksPerRound)
+		if len(e.busy) > 0 {
 			peeks = 1
 		}
 		e.mu.Unlock()
@@ -179,7 +179,7 @@ type pacer struct{ rounds int }
 
 // rest is called without the lock after an empty round. It reports false after limit rounds.
 func (p *pacer) rest(e *Engine, limit int) bool {
-	if p.rounds++; e.config.Crowded || p.rounds >= yieldAfter {
+	if p.rounds++; e.crowd.present.Load() || p.rounds >= yieldAfter {
 		e.giveWay(p.rounds%goschedEvery == 0)
 	}
 	return p.rounds < limit

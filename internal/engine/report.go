@@ -6,8 +6,9 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
+
+	"github.com/mpiwire/mpiwire/internal/match"
 )
 
 // reportRows bounds each list in a report.
@@ -74,7 +75,7 @@ func (e *Engine) pendingRequests(yield func(*request) bool) {
 func (w *waiter) describe() string {
 	text := w.call
 	if g := w.first.group; g.carriesCollectives() {
-		text = g.names[atomic.LoadUint32(&g.current)]
+		text = g.collectiveName()
 	}
 	if w.isTired {
 		text += fmt.Sprintf("%s, for %v", callSite(w.callers[:w.depth]), time.Since(w.since).Round(100*time.Millisecond))
@@ -111,7 +112,7 @@ func (r *request) describe() string {
 		envelope += " (no link yet: that rank has not answered)"
 	}
 	switch {
-	case r.op == opReceive:
+	case r.op == opReceive && !r.group.carriesCollectives():
 		return fmt.Sprintf("receive of up to %d bytes from %s", len(r.buf), envelope)
 	case r.op != opSend:
 		return "a message from " + envelope
@@ -121,6 +122,20 @@ func (r *request) describe() string {
 		return fmt.Sprintf("send of %d bytes to %s, held back by flow control", len(r.buf), envelope)
 	}
 	return fmt.Sprintf("send of %d bytes to %s", len(r.buf), envelope)
+}
+
+// explainGoodbye says what a peer's Finalize has left without a match and, as a mistyped tag is
+// the likeliest cause, what that peer has sent instead.
+func (r *request) explainGoodbye(rank int) error {
+	if r.group.carriesCollectives() {
+		return fmt.Errorf("%w, and has not joined %s", ErrFinalized, r.group.collectiveName())
+	}
+	var instead string
+	key := match.Key{Label: r.group.label(0), Source: int32(r.group.JobRank(rank)), Wild: match.AnyTag}
+	if found := r.engine.unexpected.Find(key); found != nil {
+		instead = "; unmatched message: " + found.Owner.describe()
+	}
+	return fmt.Errorf("%w, which leaves without a match: %s%s", ErrFinalized, r.describe(), instead)
 }
 
 func (m *message) describe() string {
@@ -138,7 +153,7 @@ func describeLabel(context uint64, tag int) (text string) {
 		text = fmt.Sprintf(", tag %d", tag)
 	}
 	if context > 1 {
-		text += fmt.Sprintf(", on communicator %d", context/2)
+		text += fmt.Sprintf(", on communicator %d (ranks are the world's)", context/2)
 	}
 	return text
 }
@@ -160,6 +175,21 @@ func (e *Engine) reportLeftovers() {
 	if b.Len() > 0 {
 		e.config.Warn("left work undone at Finalize" + b.String())
 	}
+}
+
+// strayCollective returns an error if another rank has made a collective call that this one has
+// not matched. A rank that only sends in a call cannot find that out any sooner.
+func (e *Engine) strayCollective() error {
+	if slices.ContainsFunc(e.failed, func(p *peer) bool { return p.dead || p.doom != nil }) {
+		return nil // that has stranded it
+	}
+	for m := range e.unexpected.All() {
+		if m.entry.Key.Context()%2 == 1 {
+			return fmt.Errorf("rank %d: %w: rank %d has made a collective call that this rank has not, or has given it another root",
+				e.config.Rank, ErrInvalid, m.from.rank)
+		}
+	}
+	return nil
 }
 
 // Activity is a sample from which a deadlock can be told.

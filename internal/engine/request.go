@@ -152,6 +152,9 @@ func (e *Engine) collectError(r *request, st Status) (Status, error) {
 			r.group.rank, ErrTruncated, st.Source, r.size, st.Tag, st.Len)
 	}
 	r.group.noteReported(err)
+	if blamed, ok := err.(*wire.PeerError); ok && blamed.Err == ErrFinalized { //nolint:errorlint // ours is never wrapped here
+		err = &wire.PeerError{Rank: blamed.Rank, Err: r.explainGoodbye(blamed.Rank)}
+	}
 	st.Len = 0
 	return st, err
 }

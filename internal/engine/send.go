@@ -47,23 +47,21 @@ func (g *Group) startSend(buf []byte, dst, tag int, sync, mayGather bool) *reque
 		return r
 	}
 	p := g.peer(dst)
-	if p.gone != nil {
+	r.sync, r.held = sync || e.config.Sync && !g.carriesCollectives(), false
+	if r.peer, r.size = p, len(buf); p.gone != nil {
 		e.fail(r, g.blame(p, p.gone))
 		return r
 	}
-	r.peer, r.size = p, len(buf)
 	p.traffic.sent(len(buf))
 
 	cost := charge(len(buf))
 	h := wire.Header{Kind: kindEager, Len: uint32(len(buf)), Arg: g.label(tag)}
-	r.sync = sync || e.config.Sync && !g.carriesCollectives()
 	if len(buf) > p.eagerLimit || cost > p.credit {
 		e.offer(r, h.Arg)
 		return r
 	}
 	p.credit -= cost
 	if r.sync {
-		r.held = false
 		h.Kind, h.Ref = kindSync, p.refs.add(r)
 	}
 	if p == e.self {

@@ -57,7 +57,7 @@ func (g *Group) receiveNow(buf []byte, src, tag int) Status {
 		return Status{Len: -1}
 	}
 	e.epoch++
-	if !p.ring.Await(e.glances) {
+	if !p.ring.Await(e.crowd.looks(glances)) {
 		return Status{Len: -1}
 	}
 	label, n := p.ring.Take(kindEager, g.label(tag), wild, buf)

@@ -99,6 +99,7 @@ func (e *Engine) park(w *waiter, list *[]*waiter) {
 	e.mu.Unlock()
 	<-w.wake
 	e.mu.Lock()
+	e.waking--
 }
 
 func (e *Engine) wake(w *waiter) {
@@ -107,5 +108,6 @@ func (e *Engine) wake(w *waiter) {
 	list[w.index], last.index = last, w.index
 	*w.list, w.list = list[:len(list)-1], nil
 	e.woke++
+	e.waking++
 	w.wake <- struct{}{}
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -127,7 +128,7 @@ func (n *Node) aborted(rank, code int) {
 
 func (n *Node) gaveUp(context uint64, blamed int, reason string) {
 	cause := errors.New(reason)
-	if reason == engine.ErrFinalized.Error() {
+	if strings.HasPrefix(reason, engine.ErrFinalized.Error()) {
 		cause = engine.ErrFinalized
 	}
 	if blamed >= 0 && blamed < n.Job.Size {

@@ -1,0 +1,49 @@
+package engine
+
+import (
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mpiwire/mpiwire/internal/cpu"
+)
+
+// How many yields go between two looks at the kernel's count of switches. A look costs about a
+// microsecond, and spinning on a processor that the peer needs costs ten times that a message.
+const (
+	roomyYields   = 16
+	crowdedYields = 128
+)
+
+// crowd knows whether other threads want this rank's processor, by whether its yields let any run.
+// The number of ranks cannot tell: some may be asleep, and other programs compete too.
+// Any goroutine may use it without the lock.
+type crowd struct {
+	present  atomic.Bool
+	fixed    bool // ranks that are goroutines take turns unseen by the kernel
+	yields   atomic.Int32
+	switches atomic.Int64 // at the last look
+}
+
+func (c *crowd) yield() {
+	cpu.Yield()
+	period := int32(roomyYields)
+	if c.present.Load() {
+		period = crowdedYields
+	}
+	if c.fixed || c.yields.Add(1) < period {
+		return
+	}
+	c.yields.Store(0)
+	var usage unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_SELF, &usage) // cannot fail
+	c.present.Store(usage.Nivcsw-c.switches.Swap(usage.Nivcsw) >= int64(period/4))
+}
+
+// looks returns how often to look at a link before giving way: once, if the peer may need this processor.
+func (c *crowd) looks(roomy int) int {
+	if c.present.Load() {
+		return 1
+	}
+	return roomy
+}
