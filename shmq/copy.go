@@ -1,6 +1,9 @@
 package shmq
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 // A single copy moves a message from the sender's buffer straight into the receiver's.
 // The receiver begins it and invites the sender. Each then claims chunks from its own end, so
@@ -92,12 +95,17 @@ func (c *Copier) init(l *Link, front bool) {
 func (c *Copier) Usable() bool { return c.peer.mayRead(c.link) }
 
 // Begin starts to fill dst from the peer's address. The peer's Join needs the serial returned.
-func (c *Copier) Begin(dst []byte, src uint64) uint16 {
-	c.serial++
-	c.pull, c.claimed, c.failed = transfer{dst, src, c.serial}, 0, false
+// Serials wrap, so only a copy whose invitation goes straight into the ring may be shared:
+// the ring then bounds how far the peer is behind.
+func (c *Copier) Begin(dst []byte, src uint64, shared bool) (serial uint16) {
+	if shared {
+		c.serial = c.serial%math.MaxUint16 + 1
+		serial = c.serial
+	}
+	c.pull, c.claimed, c.failed = transfer{dst, src, serial}, 0, false
 	c.link.mine.helped.Store(0)
-	c.link.mine.claims.Store(uint64(c.serial)<<(2*indexBits) | c.pull.chunks())
-	return c.serial
+	c.link.mine.claims.Store(uint64(serial)<<(2*indexBits) | c.pull.chunks())
+	return serial
 }
 
 // Pull advances the copy that Begin started, by one chunk at most.

@@ -223,7 +223,7 @@ func TestSingleCopy(t *testing.T) {
 	for _, helps := range []int{0, 2, 100} {
 		dst := make([]byte, len(src))
 		receiver.serial = math.MaxUint16 - 1 + uint16(helps)/2 // across its wrap
-		sender.Join(src, Address(dst), receiver.Begin(dst, Address(src)))
+		sender.Join(src, Address(dst), receiver.Begin(dst, Address(src), true))
 		for range helps {
 			sender.Help()
 		}
@@ -233,7 +233,7 @@ func TestSingleCopy(t *testing.T) {
 	}
 
 	dst := make([]byte, len(src))
-	sender.Join(src, Address(dst), receiver.Begin(dst, Address(src)))
+	sender.Join(src, Address(dst), receiver.Begin(dst, Address(src), true))
 	sender.claim(ends[1].theirs, &sender.help) // and then it is stopped
 	abandoned := make(chan struct{})
 	go func() { receiver.Abandon(); close(abandoned) }()
@@ -247,7 +247,7 @@ func TestSingleCopy(t *testing.T) {
 		t.Fatal("the sender claimed a revoked chunk")
 	}
 
-	receiver.Begin(dst, Address(src))
+	receiver.Begin(dst, Address(src), true)
 	sender.revokeSends()
 	if finish() != Failed {
 		t.Fatal("a revoked send was taken for good")

@@ -23,6 +23,7 @@ type access struct {
 	value    int
 	barrier  string // if not empty, the access is a Go atomic, and this names it
 	released bool   // through cpu.Publish: an atomic store on arm64, a plain one on amd64
+	streamed bool   // through cpu.Stream
 	guarded  bool   // a store that is made only after the loads before it have returned
 }
 
@@ -36,8 +37,11 @@ func arm64(a, b access) bool {
 	return a.word == b.word || acquires(a) || releases(b) || releases(a) && acquires(b) || a.kind == load && b.guarded
 }
 
-// On amd64, only a plain store may be passed, and only by a load.
+// On amd64, only a plain store may be passed, and only by a load. A streamed one waits only for a fence.
 func amd64(a, b access) bool {
+	if a.streamed {
+		return b.word == "scratch"
+	}
 	return a.word == b.word || a.kind != store || b.kind != load || a.barrier != "" && !a.released
 }
 
@@ -99,7 +103,15 @@ var protocols = []protocol{
 		{{kind: store, word: "chunk", value: 1}, {kind: store, word: "slot", value: 1}, {kind: store, word: "stamp", value: 1, barrier: "Put", released: true}},
 		{{kind: load, word: "stamp", barrier: "arrived"}, {kind: load, word: "slot"}, {kind: load, word: "chunk"}},
 	}, func(r [2][]int) bool { return r[1][0] == 1 && r[1][1]+r[1][2] != 2 }},
-	{"reuse of a slot", [2][]access{
+	{"publish around the caches", [2][]access{
+		{{kind: store, word: "chunk", value: 1, streamed: true}, {kind: update, word: "scratch", barrier: "Fence"}, {kind: store, word: "stamp", value: 1, barrier: "Put", released: true}},
+		{{kind: load, word: "stamp", barrier: "arrived"}, {kind: load, word: "chunk"}},
+	}, func(r [2][]int) bool { return r[1][0] == 1 && r[1][1] == 0 }},
+	{"helped copy", [2][]access{
+		{{kind: store, word: "buffer", value: 1}, {kind: update, word: "helped", value: 1, barrier: "Help"}},
+		{{kind: load, word: "helped", barrier: "Pull"}, {kind: load, word: "buffer"}},
+	}, func(r [2][]int) bool { return r[1][0] == 1 && r[1][1] == 0 }},
+	{"reuse of a slot or its chunk", [2][]access{
 		{{kind: load, word: "slot"}, {kind: store, word: "slotsRead", value: 1, barrier: "publishPosition"}},
 		{{kind: load, word: "slotsRead"}, {kind: store, word: "slot", value: 1, guarded: true}},
 	}, func(r [2][]int) bool { return r[1][0] == 1 && r[0][0] == 1 }},
@@ -123,7 +135,7 @@ var protocols = []protocol{
 
 func TestEachBarrierIsEnoughAndNeeded(t *testing.T) {
 	for _, p := range protocols {
-		// cpu.Fence is empty on arm64.
+		// On arm64, cpu.Fence is empty and cpu.Stream needs none.
 		broken := func(p protocol) bool { return p.without("Fence").violated(arm64) || p.violated(amd64) }
 		if broken(p) {
 			t.Errorf("%s can go wrong", p.name)

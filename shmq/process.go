@@ -21,19 +21,20 @@ const (
 // process reaches into the peer's memory. The kernel may refuse that, and a pid may name a
 // stranger, so each direction is first tried on a nonce that only the peer holds.
 type process struct {
-	nonce            []byte // ours, for the peer to try
 	pid, pidfd       int
 	reading, writing permission
 }
+
+// nonce is this process's, for peers to try. It is never freed, as one may write it after its link has closed.
+var nonce = binary.NativeEndian.AppendUint64(nil, rand.Uint64()|1)
 
 // Address is where the peer finds buf, which must be on the heap and stay referenced.
 func Address(buf []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(buf)))) }
 
 func (p *process) init(l *Link) {
-	nonce := rand.Uint64() | 1
-	p.nonce, p.pidfd = binary.NativeEndian.AppendUint64(nil, nonce), -1
-	l.mine.nonce.Store(nonce)
-	l.mine.nonceAddress.Store(Address(p.nonce))
+	p.pidfd = -1
+	l.mine.nonce.Store(binary.NativeEndian.Uint64(nonce))
+	l.mine.nonceAddress.Store(Address(nonce))
 }
 
 func (p *process) mayRead(l *Link) bool {

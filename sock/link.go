@@ -95,8 +95,14 @@ func (l *Link) Flush() bool {
 	return l.out == nil
 }
 
-// Ready reports whether reading is worth a try.
-func (l *Link) Ready() bool { return l.unread > 0 || l.fill() || l.err != nil }
+// Ready reports whether there is something to read. Of the rest of a payload it knows only what is
+// held here: to fetch more would mean copying it twice.
+func (l *Link) Ready() bool {
+	if l.unread > 0 {
+		return l.start < l.end
+	}
+	return l.fill() || l.err != nil
+}
 
 // Next returns the next frame's header. Its whole payload must be read before the next call.
 // Between two false results it asks the kernel for headers once. That bounds a burst, and

@@ -34,6 +34,14 @@ func TestADeathInMidMessage(t *testing.T) {
 	}
 }
 
+// The notice of the death races with the new link, so this takes many tries.
+func TestAMessageOutlivesASenderThatHasJustLinked(t *testing.T) {
+	for try := range 200 {
+		victim, group := try%2, 1+try/2%2
+		byHand(t, 2, group, "%s die-after-linking %d", ranks, victim).succeeds(t, victim)
+	}
+}
+
 func TestADeathDuringFinalize(t *testing.T) {
 	for _, victim := range []int{0, 2} {
 		j := byHand(t, 4, 2, "%s die-finalizing %d", ranks, victim).ready()

@@ -58,6 +58,9 @@ func (e *Engine) endContext(context uint64, cause error) {
 		return
 	}
 	e.ended[context], e.troubled = cause, true
+	if e.leaving != nil {
+		return // nothing is posted, and every message has been refused
+	}
 	e.withdrawWhere(func(r *request) error {
 		if r.group.context == context {
 			return r.group.refusal()

@@ -36,7 +36,7 @@ type Link interface {
 	// Flush reports whether all that was taken would reach the peer if this process ended now.
 	Flush() bool
 
-	// Ready reports whether Next or Read may have something.
+	// Ready is a hint that Next or Read has something. It does not stay true on a silent link.
 	Ready() bool
 	// Next returns a header, if one has arrived. The last frame's payload must have been read.
 	Next() (wire.Header, bool)

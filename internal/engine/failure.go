@@ -11,8 +11,8 @@ import (
 	"github.com/mpiwire/mpiwire/internal/wire"
 )
 
-// drainGrace is how long a doomed peer's link may be silent before we stop waiting for its end.
-const drainGrace = 300 * time.Millisecond
+// DrainGrace is how long a doomed peer's link may be silent before we stop waiting for its end.
+const DrainGrace = 300 * time.Millisecond
 
 var (
 	errDied       = errors.New("it was killed, or exited without Finalize")
@@ -44,7 +44,7 @@ func (e *Engine) doom(p *peer, cause error) {
 		e.failPeer(p, cause)
 		return
 	}
-	p.grace = time.AfterFunc(drainGrace, func() {
+	p.grace = time.AfterFunc(DrainGrace, func() {
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		p.overdue, e.overdue, e.pollDebt = true, true, pollEvery
@@ -67,7 +67,7 @@ func (e *Engine) failOverdue() {
 			moved = e.drain(l, nil) || moved
 		}
 		if moved {
-			p.grace.Reset(drainGrace)
+			p.grace.Reset(DrainGrace)
 		} else {
 			e.failPeer(p, p.doom)
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/valyala/bytebufferpool"
 	"golang.org/x/sys/unix"
 
+	"github.com/mpiwire/mpiwire/internal/testhost"
 	"github.com/mpiwire/mpiwire/internal/wire"
 	"github.com/mpiwire/mpiwire/sock"
 )
@@ -24,33 +25,39 @@ func noted(kind wire.Kind, ref uint32, arg, first uint64) []byte {
 	return encode(kind, ref, arg, n[:])
 }
 
-// feed has rank 1 say anything to a rank that has requests of each kind pending, and hang up.
-// It returns the error of a receive that nothing should match.
-func feed(t *testing.T, stream []byte) error {
+// scripted returns rank 0, the link to attach to it, and rank 1's end of that.
+func scripted(t *testing.T) (e *Engine, link Link, theirs int) {
 	e, err := New(Config{Shared: make([]bool, 2), Dial: func(int) {}, Log: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer e.Close(ErrFinalized)
+	t.Cleanup(func() { e.Close(ErrFinalized) })
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer func() { _ = unix.Close(fds[1]) }()
+	t.Cleanup(func() { _ = unix.Close(fds[1]) })
+	return e, sock.Open(fds[0], new(bytebufferpool.Pool)), fds[1]
+}
+
+// feed has rank 1 say anything to a rank that has requests of each kind pending, and hang up.
+// It returns the error of a receive that nothing should match.
+func feed(t *testing.T, stream []byte) error {
+	e, link, theirs := scripted(t)
 	world, memory := Endpoint{Group: e.World()}, make([]byte, 64)
 	requests := []Request{
 		world.Irecv(memory[:16], 1, 0), world.Irecv(memory[32:48], AnySource, 1),
 		world.Isend(make([]byte, 300<<10), 1, 0, false), world.Isend(nil, 1, 0, true),
 	}
 	bystander := world.Irecv(nil, 1, 123456789)
-	_, _ = unix.Write(fds[1], stream)
-	_ = unix.Shutdown(fds[1], unix.SHUT_WR)
-	e.Attach(1, sock.Open(fds[0], new(bytebufferpool.Pool)), Direct)
+	_, _ = unix.Write(theirs, stream)
+	_ = unix.Shutdown(theirs, unix.SHUT_WR)
+	e.Attach(1, link, Direct)
 	_ = WaitAll(requests) // any result will do, as long as there is one
 	if bytes.Count(memory[16:32], []byte{0})+bytes.Count(memory[48:], []byte{0}) != 32 {
 		t.Fatal("bytes landed outside their buffer")
 	}
-	_, err = bystander.Wait()
+	_, err := bystander.Wait()
 	return err
 }
 
@@ -72,6 +79,40 @@ func TestBadFramesFailTheLink(t *testing.T) {
 		if err := feed(t, stream); !errors.Is(err, wire.ErrCorrupt) {
 			t.Errorf("%s: %v", name, err)
 		}
+	}
+}
+
+func TestAWaiterSleepsWhereverTheStreamStalls(t *testing.T) {
+	stream := encode(kindEager, 0, 0, make([]byte, 1000))
+	for _, cut := range []int{0, 7, 16, 116} {
+		e, link, theirs := scripted(t)
+		e.Attach(1, link, Direct)
+		_, _ = unix.Write(theirs, stream[:cut])
+		go func() {
+			if !testhost.Eventually(func() bool { return e.Activity().Blocked }) {
+				t.Errorf("it spins after %d bytes", cut)
+			}
+			_, _ = unix.Write(theirs, stream[cut:])
+		}()
+		if st, err := (Endpoint{Group: e.World()}).Recv(make([]byte, 1000), 1, 0); err != nil || st.Len != 1000 {
+			t.Errorf("after %d bytes: %v, %v", cut, st, err)
+		}
+	}
+}
+
+func TestAMessageIsRefusedOnce(t *testing.T) {
+	e, link, theirs := scripted(t)
+	collectives := e.World().Collectives(nil)
+	_, _ = unix.Write(theirs, noted(kindOffer, 5, collectives.label(0), 1<<20))
+	e.Attach(1, link, Direct)
+	if _, err := (Endpoint{Group: collectives}).Probe(1, 0); err != nil || e.Leave(ErrFinalized) != nil {
+		t.Fatal(err)
+	}
+	e.EndContext(collectives.ID(), errContextEnded)
+	answers := make([]byte, 100)
+	n, _ := unix.Read(theirs, answers)
+	if want := append(encode(kindRefuse, 5, refusedFinalized, nil), encode(kindGoodbye, 0, 0, nil)...); !bytes.Equal(answers[:n], want) {
+		t.Errorf("got %x, want %x", answers[:n], want)
 	}
 }
 

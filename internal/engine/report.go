@@ -184,7 +184,7 @@ func (e *Engine) strayCollective() error {
 		return nil // that has stranded it
 	}
 	for m := range e.unexpected.All() {
-		if m.entry.Key.Context()%2 == 1 {
+		if context := m.entry.Key.Context(); context%2 == 1 && e.ended[context] == nil {
 			return fmt.Errorf("rank %d: %w: rank %d has made a collective call that this rank has not, or has given it another root",
 				e.config.Rank, ErrInvalid, m.from.rank)
 		}

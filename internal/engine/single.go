@@ -54,8 +54,11 @@ func (e *Engine) queuePull(r *request) {
 }
 
 func (e *Engine) beginPull(r *request) {
-	dst := r.buf[:r.wanted()]
-	serial := r.peer.first.ring.Copier().Begin(dst, r.address)
+	dst, shared := r.buf[:r.wanted()], r.peer.queue.empty()
+	serial := r.peer.first.ring.Copier().Begin(dst, r.address, shared)
+	if !shared {
+		return
+	}
 	h := wire.Header{Kind: kindInvite, Ref: r.ref, Arg: uint64(len(dst))}
 	e.tell(r.peer, frame{header: h, note: makeNote(shmq.Address(dst), uint64(serial))})
 }

@@ -1,11 +1,13 @@
 package mesh
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -17,10 +19,13 @@ import (
 
 // A pair may have several proven connections: both may dial, each to several addresses. A dialer
 // picks one of its own and says so. The lower rank keeps the first that is picked, whoever
-// dialed it, and says so with the segment if there is one. Only then may frames be written.
+// dialed it, and says so with the segment if there is one. The higher rank acknowledges that.
+// Each may write frames once it has the other's last word, so frames can arrive only at a rank
+// that has the link or is in settle.
 const (
 	picked byte = iota + 1
 	keep
+	kept
 	drop
 	fail // the reason follows
 )
@@ -35,7 +40,10 @@ func (m *Mesh) Connect(rank int) {
 		for try := 0; errors.Is(err, errRedial) && try < maxRedials; try++ {
 			err = m.dialLink(rank)
 		}
-		if err != nil && m.lifetime(rank).Err() == nil && m.Route(rank).Address == "" {
+		if err == nil {
+			return
+		}
+		if m.awaitSettled(rank); m.lifetime(rank).Err() == nil && m.Route(rank).Address == "" {
 			m.engine.Break(rank, fmt.Errorf("rank %d cannot reach it on %s: %w", m.job.Rank, m.world.Directory[rank].Hostname, err))
 		}
 	})
@@ -46,19 +54,38 @@ func (m *Mesh) dialLink(rank int) error {
 	if err != nil {
 		return err
 	}
-	defer closeWith(m.lifetime(rank), conn)()
 	return m.settle(conn, rank, via)
 }
 
-// awaitPick reports whether the dialer has picked this connection out of its race.
-func awaitPick(conn net.Conn) bool {
+// hear waits for the next word, and reports whether it is the one wanted.
+func hear(conn net.Conn, wanted byte) bool {
 	var word [1]byte
 	_, err := io.ReadFull(conn, word[:])
-	return err == nil && word[0] == picked
+	return err == nil && word[0] == wanted
 }
 
-// settle makes conn the pair's link, unless another is. The caller closes conn in any case.
+// awaitSettled returns when the engine has any link that the rank may have written to.
+func (m *Mesh) awaitSettled(rank int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for m.peer(rank).settling > 0 {
+		m.settled.Wait()
+	}
+}
+
+func (m *Mesh) countSettling(rank, change int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.peer(rank).settling += change
+	m.settled.Broadcast()
+}
+
+// settle makes conn the pair's link, unless another is. It closes conn in any case.
 func (m *Mesh) settle(conn net.Conn, rank, via int) (err error) {
+	m.countSettling(rank, 1)
+	defer m.countSettling(rank, -1)
+	defer closeWith(m.ctx, conn)()
+	defer context.AfterFunc(m.lifetime(rank), func() { _ = conn.SetDeadline(time.Now().Add(engine.DrainGrace)) })()
 	if _, local := conn.(*net.UnixConn); local != m.shares(rank) {
 		return errors.New("the two ranks disagree on whether they share memory")
 	}
@@ -122,11 +149,14 @@ func (m *Mesh) decide(conn net.Conn, rank int) (engine.Link, error) {
 		_, _ = conn.Write(append([]byte{fail}, err.Error()...))
 		return nil, err
 	}
-	// If the peer has gone, the engine will find the link closed.
 	if local, ok := conn.(*net.UnixConn); ok {
 		_, _, _ = local.WriteMsgUnix([]byte{keep}, unix.UnixRights(int(segment.Fd())), nil)
 	} else {
 		_, _ = conn.Write([]byte{keep})
+	}
+	if !hear(conn, kept) {
+		link.Close()
+		return nil, errors.New("it hung up as the link was being made")
 	}
 	return link, nil
 }
@@ -142,6 +172,7 @@ func (m *Mesh) obey(conn net.Conn) (engine.Link, error) {
 	case verdict == keep:
 		var link engine.Link
 		if link, err = m.open(conn, segment, false); err == nil {
+			_, _ = conn.Write([]byte{kept}) // if the peer has gone, the engine will find the link closed
 			return link, nil
 		}
 	default:

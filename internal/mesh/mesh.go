@@ -37,15 +37,17 @@ type Mesh struct {
 	running   sync.WaitGroup
 	warnLimit sync.Once
 
-	mu    sync.Mutex
-	peers map[int]*peer
+	mu      sync.Mutex
+	peers   map[int]*peer
+	settled sync.Cond // on mu
 }
 
 type peer struct {
-	ctx    context.Context // ends when it dies
-	cancel context.CancelFunc
-	linked bool
-	route  Route
+	ctx      context.Context // ends when it dies
+	cancel   context.CancelFunc
+	linked   bool
+	settling int // connections in settle
+	route    Route
 }
 
 // Route says how a link runs.
@@ -61,6 +63,7 @@ const Direct = -1
 // New returns a mesh that does nothing yet.
 func New(job *bootstrap.Job) *Mesh {
 	m := &Mesh{job: job, peers: map[int]*peer{}}
+	m.settled.L = &m.mu
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	return m
 }
@@ -135,7 +138,7 @@ func (m *Mesh) accepted(conn net.Conn, hello handshake.Hello, via int) {
 	stop := context.AfterFunc(m.ctx, func() { _ = conn.Close() })
 	defer stop()
 	switch purpose := hello.Purpose; {
-	case !awaitPick(conn):
+	case !hear(conn, picked):
 	case purpose == handshake.Control:
 		m.adopt(rank, conn)
 		return
@@ -167,8 +170,8 @@ func closeWith(ctx context.Context, conn net.Conn) func() {
 	}
 }
 
-// Died stops the dialing of a rank, and breaks the links that it relayed.
-func (m *Mesh) Died(rank int) {
+// Died stops the dialing of a rank, tells the engine, and breaks the links that it relayed.
+func (m *Mesh) Died(rank int, cause error) {
 	m.mu.Lock()
 	m.peer(rank).cancel()
 	var stranded []int
@@ -178,6 +181,8 @@ func (m *Mesh) Died(rank int) {
 		}
 	}
 	m.mu.Unlock()
+	m.awaitSettled(rank) // a link that is being settled may hold its last messages
+	m.engine.Died(rank, cause)
 	for _, other := range stranded {
 		m.engine.Break(other, relayDied(rank))
 	}

@@ -80,7 +80,7 @@ func (n *Node) start() error {
 	}
 	n.control = control.New(control.Config{
 		Rank: job.Rank, Size: job.Size, Liveness: job.Liveness,
-		Dial: n.dial, Died: n.died, Aborted: n.aborted, GaveUp: n.gaveUp, Alone: n.Engine.Alone,
+		Dial: n.dial, Died: n.Mesh.Died, Aborted: n.aborted, GaveUp: n.gaveUp, Alone: n.Engine.Alone,
 	})
 	n.Mesh.Start(world, n.Engine, n.control.Adopt)
 	for rank, conn := range world.Control {
@@ -114,11 +114,6 @@ func (n *Node) engineConfig() engine.Config {
 func (n *Node) dial(ctx context.Context, rank int, purpose handshake.Purpose) (net.Conn, error) {
 	conn, _, err := n.Mesh.Dial(ctx, rank, purpose)
 	return conn, err
-}
-
-func (n *Node) died(rank int, cause error) {
-	n.Engine.Died(rank, cause)
-	n.Mesh.Died(rank)
 }
 
 func (n *Node) aborted(rank, code int) {

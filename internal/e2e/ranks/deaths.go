@@ -106,6 +106,18 @@ func dieAfterSending(c *device.Comm) {
 	blames(errOf(c.Recv(nil, 1, device.AnyTag)), 1)
 }
 
+// dieAfterLinking has one rank die as soon as its first send, which makes the link, is complete.
+func dieAfterLinking(c *device.Comm) {
+	if c.Rank() == number(0) {
+		must(c.Send(nil, 1-c.Rank(), 0))
+		killSelf()
+	}
+	if _, err := c.Recv(nil, device.AnySource, 0); err != nil { // it came after the death, and reports that
+		got(c.Recv(nil, number(0), 0))
+	}
+	blames(errOf(c.Recv(nil, number(0), 0)), number(0))
+}
+
 // outlive has the last two ranks send each other large messages until a cue or a failure.
 // The test does something to them meanwhile.
 func outlive(c *device.Comm) {
