@@ -76,15 +76,17 @@ func receiving(receive func(r *rank)) workload {
 func unexpected(pattern func(tag int) (source, wanted int)) workload {
 	return func(r *rank) (func(), int) {
 		comms, buf := []*device.Comm{got(r.Dup()), r.Comm}, make([]byte, 8)
+		sends := make([]device.Request, 2*r.size)
 		return func() {
 			for i := 0; i < 2*r.size && r.me == 0; i++ {
-				must(comms[i/r.size].Send(buf, 1, i%r.size))
+				sends[i] = comms[i/r.size].Isend(buf, 1, i%r.size)
 			}
 			must(r.Barrier())
 			for i := 2*r.size - 1; i >= 0 && r.me == 1; i-- {
 				source, tag := pattern(i % r.size)
 				got(comms[i/r.size].Recv(buf, source, tag))
 			}
+			must(device.WaitAll(sends...))
 			must(r.Barrier())
 		}, 2 * r.size
 	}
