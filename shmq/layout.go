@@ -7,8 +7,9 @@
 // holds no headers, so old payload can never pass for one.
 //
 // A turn line is one more slot, which both sides share: whoever last read from it holds it, and may
-// write its next slot there, and the chunk in a bulk area that goes with it. A reply then goes into
-// lines that its writer has just fetched, so each crosses between the cores once, not twice.
+// begin its next frame there, with as many chunks as fit in a bulk area that goes with it. A reply
+// then goes into lines that its writer has just fetched, so each crosses between the cores once,
+// not twice. The line changes hands when the whole frame has been read.
 // There are two, so that ranks which send at the same time can swap them.
 //
 // This package is a part of the runtime. Programs import device.
@@ -30,7 +31,7 @@ const (
 	// ringBudget is what a rank spends on the bulk rings that it writes, over all local peers.
 	ringBudget = 4 << 20
 	minBulk    = 16 << 10
-	maxBulk    = 512 << 10 // a larger ring no longer stays in the caches
+	maxBulk    = 2 << 20 // a line has then left the reader's own cache before it is written again
 
 	// turnGap keeps a turn line from its chunk, or polling the one would fetch the other too early.
 	turnGap = 256
@@ -85,7 +86,7 @@ type side struct {
 // head opens the segment. Each turn line and its bulk follow, then side 0's slots and bulk ring, then side 1's.
 type head [2]side
 
-// turn is a turn line and the room for its chunk.
+// turn is a turn line and the room for its chunks.
 type turn struct {
 	*slot
 	bulk []byte
@@ -122,10 +123,16 @@ func bulkSizeFor(localRanks int) int {
 
 func slotCount(bulkSize int) int { return min(bulkSize/256, 512) }
 
-func turnSize(bulkSize int) int { return bulkSize / 16 }
+// turnBulkSize is generous only where a rank has few peers.
+func turnBulkSize(bulkSize int) int {
+	if bulkSize < 256<<10 {
+		return bulkSize / 16
+	}
+	return bulkSize / 2
+}
 
 func segmentSize(bulkSize int) int {
-	return headSize + 2*(turnSize(bulkSize)+slotCount(bulkSize)*lineSize+bulkSize)
+	return headSize + 2*(turnGap+turnBulkSize(bulkSize)+slotCount(bulkSize)*lineSize+bulkSize)
 }
 
 // carve lays the head, the turns and the rings over memory of segmentSize(bulkSize) bytes.
@@ -136,7 +143,7 @@ func carve(memory []byte, bulkSize int) (h *head, turns [2]turn, rings [2]ring) 
 	}
 	h = (*head)(unsafe.Pointer(&take(headSize)[0]))
 	for i := range turns {
-		turns[i] = turn{(*slot)(unsafe.Pointer(&take(turnGap)[0])), take(turnSize(bulkSize) - turnGap)}
+		turns[i] = turn{(*slot)(unsafe.Pointer(&take(turnGap)[0])), take(turnBulkSize(bulkSize))}
 	}
 	for i := range rings {
 		count := slotCount(bulkSize)

@@ -20,9 +20,13 @@ import (
 // heapPair makes a link over ordinary memory, where the race detector sees every access.
 // Its counters start that many slots and lines before they wrap.
 func heapPair(beforeWrap uint32) (ends [2]*Link, memory []byte) {
-	memory = make([]byte, segmentSize(minBulk))
+	return sizedPair(minBulk, beforeWrap)
+}
+
+func sizedPair(bulkSize int, beforeWrap uint32) (ends [2]*Link, memory []byte) {
+	memory = make([]byte, segmentSize(bulkSize))
 	for i := range ends {
-		l := newLink(memory, minBulk, -1, i == 0)
+		l := newLink(memory, bulkSize, -1, i == 0)
 		slots, bulk, seq := -beforeWrap, -beforeWrap*lineSize, -beforeWrap*seqStep
 		l.out.seq, l.out.slotsWritten, l.out.slotsFreed = seq, slots, slots
 		l.out.bulkWritten, l.out.bulkFreed, l.out.bulkOwned = bulk, bulk, bulk
@@ -97,6 +101,47 @@ func TestFramesArriveInOrderAcrossTheWrap(t *testing.T) {
 	both.Wait()
 	if ends[0].out.seq > math.MaxInt32 || ends[0].out.bulkWritten > math.MaxInt32 {
 		t.Fatal("the counters have not wrapped")
+	}
+}
+
+// A turn's bulk must not change hands while chunks of its frame are still to come, or to be read.
+func TestFramesThatCrossInTheTurns(t *testing.T) {
+	const frames = 400
+	ends, _ := sizedPair(256<<10, 0)
+	var payloads [frames][]byte
+	rng := rand.New(rand.NewPCG(2, 2))
+	for i := range payloads {
+		payloads[i] = payload(i, rng.IntN(300_000>>rng.IntN(8)))
+	}
+	var sides [2]struct {
+		written, read int
+		unsent, got   []byte
+	}
+	for sides[0].read+sides[1].read < 2*frames {
+		i := rng.IntN(2)
+		l, s := ends[i], &sides[i]
+		switch writes := rng.IntN(3) == 0; {
+		case writes && len(s.unsent) > 0:
+			s.unsent = s.unsent[l.WriteRest(s.unsent):]
+		case writes && s.written < min(frames, s.read+2):
+			next := payloads[s.written]
+			if n, ok := l.Write(header(s.written, len(next)), next); ok {
+				s.written, s.unsent = s.written+1, next[n:]
+			}
+		case s.got == nil:
+			if h, ok := l.Next(); ok {
+				s.got = make([]byte, 0, h.Len)
+			}
+		case len(s.got) < cap(s.got):
+			s.got = s.got[:len(s.got)+l.Read(s.got[len(s.got):min(len(s.got)+20_000, cap(s.got))])]
+		case !bytes.Equal(s.got, payloads[s.read]):
+			t.Fatalf("frame %d arrived wrong", s.read)
+		default:
+			s.read, s.got = s.read+1, nil
+		}
+		if l.in.err != nil {
+			t.Fatal(l.in.err)
+		}
 	}
 }
 

@@ -17,7 +17,10 @@ type reader struct {
 	slotsRead, bulkRead uint32
 	slotsTold, bulkTold uint32 // the position last published
 	rally               rally
-	turnChunk           int // the length of the chunk being read from a turn line
+	// Of a frame that began in a turn line:
+	turn      *slot
+	turnRest  []byte // the part of its bulk that the next chunks come in
+	turnChunk int    // the length of its first chunk
 
 	slot      *slot  // the slot being read, until its bytes are consumed
 	unread    []byte // of that slot or its chunk
@@ -133,7 +136,9 @@ func (l *Link) openChunk() bool {
 		r.err = wire.Corrupt("chunk length", uint64(s.chunk()))
 		return false
 	}
-	r.slot, r.unread, r.bulkHeld = s, chunk, held
+	if r.slot, r.unread, r.bulkHeld = s, chunk, held; held == 0 {
+		r.turnRest = chunk[len(chunk):cap(chunk)]
+	}
 	r.unarrived -= len(chunk)
 	return true
 }
@@ -141,16 +146,21 @@ func (l *Link) openChunk() bool {
 // chunkOf returns the chunk that a slot announces, or nil if there can be no such chunk,
 // and the room that it takes in the bulk ring.
 func (l *Link) chunkOf(s *slot) (chunk []byte, held uint32) {
-	n, space := s.chunk(), l.turns[l.turnOf(s)].bulk
-	if s == l.in.head {
-		space, held = l.in.bulkAt(l.in.bulkRead), wholeLines(n)
+	r := &l.in
+	n, space := s.chunk(), r.turnRest
+	if s != r.head {
+		space = l.turns[l.turnOf(s)].bulk
+	} else if len(space) == 0 {
+		space, held = r.bulkAt(r.bulkRead), wholeLines(n)
 	}
-	if n > len(space) {
+	if n > len(space) || n == 0 {
 		return nil, 0
 	}
-	if s != l.in.head && n > 0 {
+	if held == 0 && n <= maxOwnedChunk {
 		cpu.Own(&space[0], n) // our reply will go there
-		l.in.turnChunk = n
+	}
+	if s != r.head {
+		r.turnChunk = n
 	}
 	return space[:n], held
 }
@@ -161,13 +171,16 @@ func (l *Link) release(s *slot) {
 	r.seq += seqStep
 	cpu.Publish(&l.wroteLast, 0)
 	if s != r.head {
-		line := l.turnOf(s)
-		cpu.Publish(&l.held, l.held|1<<line)
-		r.rally.follow(line, r.turnChunk)
-		r.turnChunk = 0
+		r.turn = s
 	} else {
 		r.slotsRead, r.rally.length = r.slotsRead+1, 0
 		r.expect()
+	}
+	if r.turn != nil && r.unarrived == 0 {
+		line := l.turnOf(r.turn)
+		cpu.Publish(&l.held, l.held|1<<line)
+		r.rally.follow(line, r.turnChunk)
+		r.turn, r.turnRest, r.turnChunk = nil, nil, 0
 	}
 	// A writer is refused only when a ring is over three quarters full, so telling it of every
 	// quarter is enough, and keeps that cache line still.

@@ -17,7 +17,9 @@ const (
 	promptLooks = 8
 	// A chunk of up to this size is fetched beside its slot, on the guess that it is as long as the last.
 	maxGuessedChunk = 1 << 10
-	lookSpacing     = 40
+	// A chunk of up to this size is fetched for writing. For a longer one, that is slower than reading.
+	maxOwnedChunk = 8 << 10
+	lookSpacing   = 40
 )
 
 // rally follows the slots that come in the turn lines. Whether a pair takes turns or swaps,

@@ -10,7 +10,7 @@ import (
 const (
 	// A chunk is a quarter of its payload, within these bounds: smaller ones cost more in slots
 	// than they gain in overlap.
-	minChunk = 4 << 10
+	minChunk = 16 << 10
 	maxChunk = 32 << 10
 
 	// How far ahead the writer fetches lines, so that its stores do not wait for the reader's cache.
@@ -31,7 +31,9 @@ type writer struct {
 	bulkOwned                 uint32 // how far the bulk ring has been fetched
 	distance                  distance
 	chunkNote                 [8]byte
-	chunkSize                 int // for the frame being written
+	// Of the frame being written in chunks:
+	chunkSize int
+	turnRoom  []byte // what is left of the turn's bulk, if it began in a turn line
 }
 
 // Put writes a whole frame, or nothing if there is no room for all of it.
@@ -68,9 +70,13 @@ func (l *Link) Put(h wire.Header, payload []byte) bool {
 	return true
 }
 
+func (w *writer) chunkSizeFor(payload []byte) int {
+	return min(max(int(wholeLines(len(payload)/4)), minChunk), maxChunk, len(w.bulk)/4)
+}
+
 func (l *Link) putChunks(h wire.Header, payload []byte) bool {
-	// The turn line and the end of the ring may each split a chunk, and rounding may add to each.
-	slots := len(payload)/minChunk + 3
+	// The ends of a turn's bulk and of the ring may each split a chunk, and rounding may add to each.
+	slots := len(payload)/l.out.chunkSizeFor(payload) + 3
 	if bytes := len(payload) + slots*lineSize; !l.hasRoom(slots, bytes) {
 		return false
 	}
@@ -84,13 +90,20 @@ func (l *Link) Write(h wire.Header, payload []byte) (n int, ok bool) {
 	if len(payload) <= InlineSize {
 		return len(payload), l.Put(h, payload)
 	}
-	l.out.chunkSize = min(max(int(wholeLines(len(payload)/4)), minChunk), maxChunk, len(l.out.bulk)/4)
+	w := &l.out
+	w.chunkSize = w.chunkSizeFor(payload)
+	if w.turnRoom = nil; l.hasTurn() {
+		w.turnRoom = l.turns[l.nextTurn()].bulk
+	}
 	n = l.writeChunks(h, payload)
 	return n, n > 0
 }
 
 // WriteRest writes as much as fits of what Write left over.
-func (l *Link) WriteRest(rest []byte) int { return l.writeChunks(wire.Header{}, rest) }
+func (l *Link) WriteRest(rest []byte) int {
+	cpu.Publish(&l.wroteLast, 1) // only a frame's first slot may go into a turn line
+	return l.writeChunks(wire.Header{}, rest)
+}
 
 // writeChunks announces each chunk with its length. The reader looks at the first one's header only.
 func (l *Link) writeChunks(h wire.Header, payload []byte) (written int) {
@@ -123,8 +136,13 @@ func (l *Link) writeChunks(h wire.Header, payload []byte) (written int) {
 func (l *Link) fillChunk(payload []byte) int {
 	w := &l.out
 	payload = payload[:min(len(payload), w.chunkSize)]
-	if l.hasTurn() {
-		return copy(l.turns[l.nextTurn()].bulk, payload)
+	if len(w.turnRoom) > 0 {
+		if !l.hasTurn() && !l.hasRoom(1, 0) {
+			return 0
+		}
+		n := copy(w.turnRoom, payload)
+		w.turnRoom = w.turnRoom[n:]
+		return n
 	}
 	space := w.bulkAt(w.bulkWritten)
 	n := min(len(payload), len(space))
