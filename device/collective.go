@@ -13,8 +13,7 @@ func (c *Comm) Bcast(buf []byte, root int) error { return c.collectives.Bcast(bu
 
 // signature is equal on ranks that use the same kind and size of element.
 func signature[T any]() uint32 {
-	t := reflect.TypeFor[T]()
-	return uint32(t.Size())<<5 | uint32(t.Kind())
+	return uint32(sizeOf[T]())<<5 | uint32(reflect.TypeFor[T]().Kind())
 }
 
 // Gather appends every rank's part to the root's buf, in rank order, and returns that with the

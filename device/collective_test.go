@@ -226,6 +226,19 @@ func TestRanksThatDisagreeGetAnError(t *testing.T) {
 	}
 }
 
+func TestSumsOfFloatsAtEveryShortLength(t *testing.T) {
+	devicetest.Run(t, 2, func(t *testing.T, c *device.Comm) {
+		for length := range 40 {
+			values, want := make([]float64, length+2), make([]float64, length+2)
+			for i := 1; i <= length; i++ {
+				values[i], want[i] = float64(i*(1+c.Rank()))/4, float64(3*i)/4
+			}
+			ok(t, device.Allreduce(c, values[1:length+1], values[1:length+1], device.Sum))
+			same(t, values, want)
+		}
+	})
+}
+
 func TestAMistakeOnOneRankReleasesTheOthers(t *testing.T) {
 	for name, mistake := range map[string]func(c *device.Comm) error{
 		"bad root":         func(c *device.Comm) error { return c.Bcast(nil, 9) },

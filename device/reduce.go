@@ -2,8 +2,10 @@ package device
 
 import (
 	"fmt"
+	"reflect"
 
 	"github.com/mpiwire/mpiwire/internal/collective"
+	"github.com/mpiwire/mpiwire/internal/cpu"
 )
 
 // Number is a type that the built-in operators work on.
@@ -91,6 +93,9 @@ func apply[T Number](op Op, dst, a, b []T) {
 // add is unrolled, since sums are most of all reductions and Go does not vectorize.
 func add[T Number](dst, a, b []T) {
 	i := 0
+	if len(dst) >= 8 && reflect.TypeFor[T]().Kind() == reflect.Float64 {
+		i = cpu.AddFloats(typed[float64](view(dst)), typed[float64](view(a)), typed[float64](view(b)))
+	}
 	for ; i+8 <= len(dst); i += 8 {
 		d, x, y := (*[8]T)(dst[i:i+8]), (*[8]T)(a[i:i+8]), (*[8]T)(b[i:i+8])
 		d[0], d[1], d[2], d[3] = x[0]+y[0], x[1]+y[1], x[2]+y[2], x[3]+y[3]

@@ -2,6 +2,7 @@ package device_test
 
 import (
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -154,5 +155,29 @@ func TestValues(t *testing.T) {
 		numbers, _, err := device.RecvAppend(c, []int32{9}, c.Rank(), 1)
 		is(t, err, device.ErrTruncated)
 		equal(t, slices.Equal(numbers, []int32{9, 0, 0}), true)
+	})
+}
+
+func TestWaitAnyGivesEachRequestOnceWhileTheSliceChanges(t *testing.T) {
+	const count = 3000
+	converse(t, func(s side) {
+		for _, tag := range rand.New(rand.NewPCG(3, 3)).Perm(count) {
+			ok(s.T, s.Send(nil, s.peer, tag))
+		}
+	}, func(s side) {
+		random, requests, tags := rand.New(rand.NewPCG(4, 4)), make([]device.Request, count), make([]int, count)
+		for tag := range requests {
+			requests[tag], tags[tag] = s.Irecv(nil, s.peer, tag), tag
+		}
+		for range count {
+			i, st, err := device.WaitAny(requests)
+			ok(s.T, err)
+			equal(s.T, st.Tag, tags[i])
+			equal(s.T, requests[i], device.Request{})
+			a, b := random.IntN(count), random.IntN(count)
+			requests[a], requests[b], tags[a], tags[b] = requests[b], requests[a], tags[b], tags[a]
+		}
+		i, _, _ := device.WaitAny(requests)
+		equal(s.T, i, -1)
 	})
 }

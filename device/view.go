@@ -22,19 +22,20 @@ func One[T any](p *T) []T { return unsafe.Slice(p, 1) }
 // Count returns how many whole elements of type T the status describes.
 func Count[T any](st Status) int { return elements[T](st.Len) }
 
-func sizeOf[T any]() int { return int(reflect.TypeFor[T]().Size()) }
+func sizeOf[T any]() int {
+	var element T
+	return int(unsafe.Sizeof(element))
+}
 
 func elements[T any](bytes int) int { return bytes / max(sizeOf[T](), 1) }
 
 // view is Bytes for a type known to hold no pointers, and typed is its inverse.
 func view[T any](s []T) []byte {
-	var element T
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*int(unsafe.Sizeof(element)))
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*sizeOf[T]())
 }
 
 func typed[T any](b []byte) []T {
-	var element T
-	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/max(int(unsafe.Sizeof(element)), 1))
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(b))), elements[T](len(b)))
 }
 
 func holdsPointers(t reflect.Type) bool {

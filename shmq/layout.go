@@ -6,11 +6,10 @@
 // so that the reader copies one chunk out while the writer copies the next in. The bulk ring
 // holds no headers, so old payload can never pass for one.
 //
-// A turn line is one more slot, which both sides share: whoever last read from it holds it, and may
-// begin its next frame there, with as many chunks as fit in a bulk area that goes with it. A reply
-// then goes into lines that its writer has just fetched, so each crosses between the cores once,
-// not twice. The line changes hands when the whole frame has been read.
-// There are two, so that ranks which send at the same time can swap them.
+// A turn line is one more slot, and a tray one more stretch of bulk, that both sides share: whoever
+// last read from it holds it, and may write there next. A reply then goes into lines that its writer
+// has just fetched, so each crosses between the cores once, not twice. There are two of each, so that
+// ranks which send at the same time can swap them. A tray changes hands at the end of its frame.
 //
 // This package is a part of the runtime. Programs import device.
 package shmq
@@ -33,7 +32,7 @@ const (
 	minBulk    = 16 << 10
 	maxBulk    = 2 << 20 // a line has then left the reader's own cache before it is written again
 
-	// turnGap keeps a turn line from its chunk, or polling the one would fetch the other too early.
+	// turnGap keeps a turn line from a tray, or polling the one would fetch the other too early.
 	turnGap = 256
 )
 
@@ -45,7 +44,7 @@ type slot struct {
 	stamp   uint32
 	kindLen uint32 // kind<<24 | payload length
 	arg     uint64
-	inline  [InlineSize]byte // the payload or, for a longer one, the length of a chunk
+	inline  [InlineSize]byte // the payload or, for a longer one, a chunk's length and place
 	ref     uint32
 }
 
@@ -83,14 +82,27 @@ type side struct {
 	_      [16*lineSize - 4]byte
 }
 
-// head opens the segment. Each turn line and its bulk follow, then side 0's slots and bulk ring, then side 1's.
+// head opens the segment. A turn line and a tray follow, twice, then side 0's slots and bulk ring, then side 1's.
 type head [2]side
 
-// turn is a turn line and the room for its chunks.
-type turn struct {
-	*slot
-	bulk []byte
+// turns are the parts that change hands.
+type turns struct {
+	lines [2]*slot
+	trays [2][]byte
 }
+
+// place is where a chunk lies: inRing, or onTray | tray<<trayShift | offset.
+type place uint32
+
+const (
+	inRing    place = 0
+	onTray    place = 1 << 31
+	trayShift       = 30
+)
+
+func (p place) tray() uint32 { return uint32(p) >> trayShift & 1 }
+
+func (p place) offset() int { return int(p & (1<<trayShift - 1)) }
 
 // ring is one direction of a segment.
 type ring struct {
@@ -112,7 +124,10 @@ func (r *ring) bulkAt(position uint32) []byte { return r.bulk[position&uint32(le
 
 func (s *slot) bytes() *byte { return (*byte)(unsafe.Pointer(s)) }
 
-func (s *slot) chunk() int { return int(atomic.LoadUint32((*uint32)(unsafe.Pointer(&s.inline)))) }
+func (s *slot) chunk() (length int, at place) {
+	note := atomic.LoadUint64((*uint64)(unsafe.Pointer(&s.inline)))
+	return int(uint32(note)), place(note >> 32)
+}
 
 func wholeLines(n int) uint32 { return uint32(n+lineSize-1) &^ (lineSize - 1) }
 
@@ -123,8 +138,8 @@ func bulkSizeFor(localRanks int) int {
 
 func slotCount(bulkSize int) int { return min(bulkSize/256, 512) }
 
-// turnBulkSize is generous only where a rank has few peers.
-func turnBulkSize(bulkSize int) int {
+// traySize is generous only where a rank has few peers.
+func traySize(bulkSize int) int {
 	if bulkSize < 256<<10 {
 		return bulkSize / 16
 	}
@@ -132,22 +147,22 @@ func turnBulkSize(bulkSize int) int {
 }
 
 func segmentSize(bulkSize int) int {
-	return headSize + 2*(turnGap+turnBulkSize(bulkSize)+slotCount(bulkSize)*lineSize+bulkSize)
+	return headSize + 2*(turnGap+traySize(bulkSize)+slotCount(bulkSize)*lineSize+bulkSize)
 }
 
 // carve lays the head, the turns and the rings over memory of segmentSize(bulkSize) bytes.
-func carve(memory []byte, bulkSize int) (h *head, turns [2]turn, rings [2]ring) {
+func carve(memory []byte, bulkSize int) (h *head, t turns, rings [2]ring) {
 	take := func(size int) (part []byte) {
 		part, memory = memory[:size:size], memory[size:]
 		return part
 	}
 	h = (*head)(unsafe.Pointer(&take(headSize)[0]))
-	for i := range turns {
-		turns[i] = turn{(*slot)(unsafe.Pointer(&take(turnGap)[0])), take(turnBulkSize(bulkSize))}
+	for i := range t.lines {
+		t.lines[i], t.trays[i] = (*slot)(unsafe.Pointer(&take(turnGap)[0])), take(traySize(bulkSize))
 	}
 	for i := range rings {
 		count := slotCount(bulkSize)
 		rings[i] = ring{unsafe.Slice((*slot)(unsafe.Pointer(&take(count * lineSize)[0])), count), take(bulkSize)}
 	}
-	return h, turns, rings
+	return h, t, rings
 }

@@ -17,16 +17,17 @@ type Link struct {
 	in  reader
 	out writer
 
-	turns             [2]turn
-	held              uint32 // bit i: turn i has nothing unread, and is ours to write
-	wroteLast         uint32 // if 1, nothing has been read since our last write
-	myMark, theirMark uint32
-	mine, theirs      *side
-	fenceScratch      atomic.Uint32
-	socket            int
-	hungUp            bool
-	memory            mmap.MMap
-	copier            Copier
+	turns
+	linesHeld, traysHeld holding
+	warm                 [2]int // how much of each tray we read when it last came
+	wroteLast            uint32 // if 1, nothing has been read since our last write
+	myMark, theirMark    uint32
+	mine, theirs         *side
+	fenceScratch         atomic.Uint32
+	socket               int
+	hungUp               bool
+	memory               mmap.MMap
+	copier               Copier
 }
 
 // Open maps the segment and takes over socket, a non-blocking Unix socket to the peer.
@@ -47,9 +48,9 @@ func newLink(memory []byte, bulkSize, socket int, first bool) *Link {
 	if first {
 		me = 0
 	}
-	h, turns, rings := carve(memory, bulkSize)
+	h, t, rings := carve(memory, bulkSize)
 	l := &Link{
-		turns: turns, held: 1 << me, myMark: 1 + me, theirMark: 2 - me,
+		turns: t, linesHeld: holding{bits: 1 << me}, traysHeld: holding{bits: 1 << me}, myMark: 1 + me, theirMark: 2 - me,
 		mine: &h[me], theirs: &h[1-me], socket: socket,
 	}
 	l.out.ring, l.in.ring = rings[me], rings[1-me]

@@ -2,6 +2,7 @@ package shmq
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"math"
 	"math/rand/v2"
@@ -104,8 +105,8 @@ func TestFramesArriveInOrderAcrossTheWrap(t *testing.T) {
 	}
 }
 
-// A turn's bulk must not change hands while chunks of its frame are still to come, or to be read.
-func TestFramesThatCrossInTheTurns(t *testing.T) {
+// A tray must not change hands while chunks of its frame are still to come, or to be read.
+func TestFramesThatCrossOnTheTrays(t *testing.T) {
 	const frames = 400
 	ends, _ := sizedPair(256<<10, 0)
 	var payloads [frames][]byte
@@ -182,14 +183,14 @@ func TestSpentStampsStaySpentWhenSeqComesRound(t *testing.T) {
 }
 
 func FuzzReader(f *testing.F) {
-	f.Add(uint32(7<<24|100), uint32(100), uint32(0), []byte{})
-	f.Add(uint32(7<<24|5000), uint32(1<<31), uint32(1<<31), []byte{5, 0, 0, 0, 1, 2, 3})
-	f.Fuzz(func(t *testing.T, kindLen, chunk, position uint32, junk []byte) {
+	f.Add(uint32(7<<24|100), uint64(onTray)<<32|100, uint32(0), []byte{})
+	f.Add(uint32(7<<24|5000), uint64(1<<31), uint32(1<<31), []byte{5, 0, 0, 0, 1, 2, 3})
+	f.Fuzz(func(t *testing.T, kindLen uint32, chunk uint64, position uint32, junk []byte) {
 		ends, memory := heapPair(3)
 		copy(memory[headSize:], junk)
 		writeFrame(ends[0], 1, 100)
-		ends[0].turns[0].kindLen = kindLen
-		copy(ends[0].turns[0].inline[:], []byte{byte(chunk), byte(chunk >> 8), byte(chunk >> 16), byte(chunk >> 24)})
+		ends[0].lines[0].kindLen = kindLen
+		binary.NativeEndian.PutUint64(ends[0].lines[0].inline[:], chunk)
 		ends[0].mine.slotsRead.Store(position)
 		ends[0].mine.bulkRead.Store(position)
 		l, buf := ends[1], make([]byte, wire.MaxPayload)

@@ -17,14 +17,12 @@ type reader struct {
 	slotsRead, bulkRead uint32
 	slotsTold, bulkTold uint32 // the position last published
 	rally               rally
-	// Of a frame that began in a turn line:
-	turn      *slot
-	turnRest  []byte // the part of its bulk that the next chunks come in
-	turnChunk int    // the length of its first chunk
 
 	slot      *slot  // the slot being read, until its bytes are consumed
 	unread    []byte // of that slot or its chunk
-	bulkHeld  uint32 // the room that its chunk takes
+	bulkHeld  uint32 // the room that its chunk takes in the ring
+	tray      place  // of the frame's last chunk on a tray, or inRing
+	trayChunk int    // and its length
 	unarrived int    // bytes of the frame in slots still to come
 	err       error
 }
@@ -34,13 +32,13 @@ func (r *reader) expect() { r.head, r.headMark = r.slotAt(r.slotsRead), r.lapMar
 // arrived returns the next slot, if the peer has published it.
 // The atomic loads order the stamp before the contents; partner: Put.
 func (l *Link) arrived() *slot {
-	if s := l.inTurn(l.in.rally.likely); s != nil {
+	if s := l.inTurn(l.linesHeld.likely); s != nil {
 		return s
 	}
 	if atomic.LoadUint32(&l.in.head.stamp) == l.in.seq|l.in.headMark {
 		return l.in.head
 	}
-	return l.inTurn(l.in.rally.likely ^ 1)
+	return l.inTurn(l.linesHeld.likely ^ 1)
 }
 
 // Take reads the next frame into dst if it is of that kind, its Arg differs from arg only in the
@@ -63,12 +61,14 @@ func (l *Link) Take(kind wire.Kind, arg, wild uint64, dst []byte) (uint64, int) 
 	case n <= InlineSize:
 		copy(dst, s.inline[:n])
 	default:
-		chunk, held := l.chunkOf(s)
+		if length, _ := s.chunk(); length != n {
+			return 0, -1
+		}
+		chunk := l.openChunk(s, n)
 		if len(chunk) != n {
 			return 0, -1
 		}
 		copy(dst, chunk)
-		l.in.bulkRead += held
 	}
 	l.release(s)
 	return theirs, n
@@ -111,58 +111,53 @@ func (l *Link) Next() (wire.Header, bool) {
 // Read copies as much of the payload as has arrived. dst must not reach past the payload's end.
 func (l *Link) Read(dst []byte) (read int) {
 	r := &l.in
-	for read < len(dst) && (r.slot != nil || l.openChunk()) {
+	for read < len(dst) && (r.slot != nil || l.nextChunk()) {
 		n := cpu.Fetch(dst[read:], r.unread)
 		read += n
 		if n < len(r.unread) {
 			r.unread = r.unread[n:]
 			break
 		}
-		r.bulkRead += r.bulkHeld
 		l.release(r.slot)
-		r.slot, r.bulkHeld = nil, 0
+		r.slot = nil
 	}
 	return read
 }
 
-func (l *Link) openChunk() bool {
+func (l *Link) nextChunk() bool {
 	r := &l.in
 	s := l.arrived()
 	if s == nil {
 		return false
 	}
-	chunk, held := l.chunkOf(s)
-	if len(chunk) == 0 || len(chunk) > r.unarrived {
-		r.err = wire.Corrupt("chunk length", uint64(s.chunk()))
+	chunk := l.openChunk(s, r.unarrived)
+	if chunk == nil {
 		return false
 	}
-	if r.slot, r.unread, r.bulkHeld = s, chunk, held; held == 0 {
-		r.turnRest = chunk[len(chunk):cap(chunk)]
-	}
+	r.slot, r.unread = s, chunk
 	r.unarrived -= len(chunk)
 	return true
 }
 
-// chunkOf returns the chunk that a slot announces, or nil if there can be no such chunk,
-// and the room that it takes in the bulk ring.
-func (l *Link) chunkOf(s *slot) (chunk []byte, held uint32) {
+// openChunk returns the chunk that a slot announces. If there can be no such chunk, it fails the link.
+func (l *Link) openChunk(s *slot, longest int) []byte {
 	r := &l.in
-	n, space := s.chunk(), r.turnRest
-	if s != r.head {
-		space = l.turns[l.turnOf(s)].bulk
-	} else if len(space) == 0 {
-		space, held = r.bulkAt(r.bulkRead), wholeLines(n)
+	n, at := s.chunk()
+	space := r.bulkAt(r.bulkRead)
+	if at != inRing {
+		space = l.trays[at.tray()]
+		space = space[min(at.offset(), len(space)):]
 	}
-	if n > len(space) || n == 0 {
-		return nil, 0
+	if n == 0 || n > min(len(space), longest) {
+		r.err = wire.Corrupt("chunk length", uint64(n))
+		return nil
 	}
-	if held == 0 && n <= maxOwnedChunk {
+	if at == inRing {
+		r.bulkHeld = wholeLines(n)
+	} else if r.tray, r.trayChunk = at, n; n <= maxOwnedChunk {
 		cpu.Own(&space[0], n) // our reply will go there
 	}
-	if s != r.head {
-		r.turnChunk = n
-	}
-	return space[:n], held
+	return space[:n]
 }
 
 // release gives up a slot, and its chunk, whose bytes have been consumed.
@@ -171,16 +166,16 @@ func (l *Link) release(s *slot) {
 	r.seq += seqStep
 	cpu.Publish(&l.wroteLast, 0)
 	if s != r.head {
-		r.turn = s
+		l.gainLine(s)
 	} else {
 		r.slotsRead, r.rally.length = r.slotsRead+1, 0
 		r.expect()
 	}
-	if r.turn != nil && r.unarrived == 0 {
-		line := l.turnOf(r.turn)
-		cpu.Publish(&l.held, l.held|1<<line)
-		r.rally.follow(line, r.turnChunk)
-		r.turn, r.turnRest, r.turnChunk = nil, nil, 0
+	r.bulkRead, r.bulkHeld, r.rally.chunk = r.bulkRead+r.bulkHeld, 0, 0
+	if r.tray != inRing && r.unarrived == 0 {
+		l.traysHeld.gain(r.tray.tray())
+		l.warm[r.tray.tray()] = r.tray.offset() + r.trayChunk
+		r.tray, r.rally.chunk = inRing, r.trayChunk
 	}
 	// A writer is refused only when a ring is over three quarters full, so telling it of every
 	// quarter is enough, and keeps that cache line still.

@@ -11,56 +11,80 @@ import (
 const (
 	delayShift = 4 // a delay counts sixteenths of cpu.Linger's cycles
 	maxDelay   = 800 << delayShift
-	// These settle the delay where one look in 33 comes too early.
-	delayUp, delayDown = 256, 8
+	// These settle the delay where one look in three comes too early. With fewer, each side's delay
+	// makes the other's looks early, and the two climb together.
+	delayUp, delayDown = 32, 16
 	// A reply that takes more looks than this was computed, not merely under way: no delay suits it.
 	promptLooks = 8
 	// A chunk of up to this size is fetched beside its slot, on the guess that it is as long as the last.
 	maxGuessedChunk = 1 << 10
-	// A chunk of up to this size is fetched for writing. For a longer one, that is slower than reading.
+	// A chunk on a tray of up to this size is fetched for writing. For a longer one, that is slower than reading.
 	maxOwnedChunk = 8 << 10
-	lookSpacing   = 40
+	// coldTray is how much of a tray is filled even if none of it has been read.
+	coldTray = 4 << 10
+	// lookSpacing is the cycles between two fetches of a turn line for writing.
+	lookSpacing = 40
 )
 
-// rally follows the slots that come in the turn lines. Whether a pair takes turns or swaps,
-// the next is likely to come where the one before the last did.
-type rally struct {
-	last, likely uint32 // turn lines
-	length       uint32 // how many slots in a row have come in the likely one
-	chunk        int    // the length of the last one's chunk
-	delay        int    // 0 <= delay <= maxDelay
+// holding is one side's view of the two turn lines, or of the two trays. Whether a pair takes turns
+// or swaps, the peer is likely to write next where it wrote the time before last.
+type holding struct {
+	bits         uint32 // bit i: number i has nothing unread, and is ours to write
+	last, likely uint32 // change only with a read
 }
 
-func (r *rally) follow(line uint32, chunk int) {
-	if r.length++; line != r.likely {
-		r.length = 0
-	}
-	r.last, r.likely, r.chunk = line, r.last, chunk
+func (h *holding) has(i uint32) bool { return atomic.LoadUint32(&h.bits)>>(i&1)&1 != 0 }
+
+func (h *holding) gain(i uint32) {
+	cpu.Publish(&h.bits, h.bits|1<<(i&1))
+	h.last, h.likely = i, h.last
+}
+
+// spend gives up the one that was read last if we still hold it, and otherwise the other.
+func (h *holding) spend() uint32 {
+	i := (h.last ^ ^h.bits>>(h.last&1)) & 1
+	cpu.Publish(&h.bits, h.bits&^(1<<i))
+	return i
+}
+
+// rally follows a pair that answers each other in the turn lines.
+type rally struct {
+	length uint32 // how many slots in a row have come in the likely line
+	chunk  int    // the length of the last one's chunk on a tray
+	delay  int    // 0 <= delay <= maxDelay
 }
 
 func (r *rally) adjust(by int) { r.delay = min(max(r.delay+by, 0), maxDelay) }
 
 // hasTurn reports whether the next slot goes into a turn line. Only a reply gains by that.
-func (l *Link) hasTurn() bool { return l.wroteLast == 0 && l.held != 0 }
-
-// nextTurn picks the turn line that was read last if we still hold it, and otherwise the other.
-func (l *Link) nextTurn() uint32 { return (l.in.rally.last ^ ^l.held>>(l.in.rally.last&1)) & 1 }
-
-func (l *Link) holds(line uint32) bool { return atomic.LoadUint32(&l.held)>>(line&1)&1 != 0 }
+func (l *Link) hasTurn() bool { return l.wroteLast == 0 && l.linesHeld.bits != 0 }
 
 // inTurn returns a turn line if the next slot has come in it.
 func (l *Link) inTurn(line uint32) *slot {
-	if s := l.turns[line&1].slot; !l.holds(line) && atomic.LoadUint32(&s.stamp) == l.in.seq|l.theirMark {
+	if s := l.lines[line&1]; !l.linesHeld.has(line) && atomic.LoadUint32(&s.stamp) == l.in.seq|l.theirMark {
 		return s
 	}
 	return nil
 }
 
-func (l *Link) turnOf(s *slot) uint32 {
-	if s == l.turns[0].slot {
-		return 0
+// spendTray returns the part of a tray that is worth filling. Past what we have read of it, its lines
+// may be in the peer's cache, and cost more than the ring's. So the part in use doubles at most.
+func (l *Link) spendTray() ([]byte, place) {
+	i := l.traysHeld.spend()
+	tray := l.trays[i]
+	return tray[:min(int(wholeLines(2*l.warm[i]+coldTray)), len(tray))], onTray | place(i<<trayShift)
+}
+
+// gainLine takes over a turn line that has been read.
+func (l *Link) gainLine(s *slot) {
+	var line uint32
+	if s != l.lines[0] {
+		line = 1
 	}
-	return 1
+	if l.in.rally.length++; line != l.linesHeld.likely {
+		l.in.rally.length = 0
+	}
+	l.linesHeld.gain(line)
 }
 
 // Await looks up to that many times for something to read, a PAUSE apart.
@@ -69,7 +93,7 @@ func (l *Link) Await(looks int) bool {
 	if atomic.LoadUint32(&l.wroteLast) == 0 && l.arrived() != nil {
 		return true
 	}
-	if r := &l.in.rally; r.length > 1 && looks > promptLooks && !l.holds(r.likely) {
+	if l.in.rally.length > 1 && looks > promptLooks && !l.linesHeld.has(l.linesHeld.likely) {
 		return l.awaitReply(looks)
 	}
 	for range looks {
@@ -83,14 +107,13 @@ func (l *Link) Await(looks int) bool {
 // awaitReply polls the likely turn line as if to write it. The line then arrives ready for our
 // answer, which saves the second crossing that taking it over would cost.
 func (l *Link) awaitReply(looks int) bool {
-	r := &l.in.rally
-	likely := &l.turns[r.likely&1]
+	r, likely := &l.in.rally, l.lines[l.linesHeld.likely&1]
 	cpu.Linger(r.delay>>delayShift + 1)
 	cpu.Own(likely.bytes(), lineSize)
 	if r.chunk > 0 && r.chunk <= maxGuessedChunk {
-		cpu.Own(&likely.bulk[0], r.chunk)
+		cpu.Own(&l.trays[l.traysHeld.likely&1][0], r.chunk)
 	}
-	if l.inTurn(r.likely) != nil {
+	if l.inTurn(l.linesHeld.likely) != nil {
 		r.adjust(-delayDown)
 		return true
 	}

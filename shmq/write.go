@@ -33,7 +33,8 @@ type writer struct {
 	chunkNote                 [8]byte
 	// Of the frame being written in chunks:
 	chunkSize int
-	turnRoom  []byte // what is left of the turn's bulk, if it began in a turn line
+	trayRoom  []byte // what is left of its tray, if it has one
+	trayPlace place  // where that starts
 }
 
 // Put writes a whole frame, or nothing if there is no room for all of it.
@@ -46,9 +47,7 @@ func (l *Link) Put(h wire.Header, payload []byte) bool {
 	var s *slot
 	stamp := w.seq | l.myMark
 	if l.hasTurn() {
-		i := l.nextTurn()
-		s = l.turns[i].slot
-		cpu.Publish(&l.held, l.held&^(1<<i))
+		s = l.lines[l.linesHeld.spend()]
 	} else {
 		if w.slotsWritten-w.slotsFreed >= uint32(len(w.slots)) && l.slotRoom() <= 0 {
 			return false
@@ -75,7 +74,7 @@ func (w *writer) chunkSizeFor(payload []byte) int {
 }
 
 func (l *Link) putChunks(h wire.Header, payload []byte) bool {
-	// The ends of a turn's bulk and of the ring may each split a chunk, and rounding may add to each.
+	// The ends of a tray and of the ring may each split a chunk, and rounding may add to each.
 	slots := len(payload)/l.out.chunkSizeFor(payload) + 3
 	if bytes := len(payload) + slots*lineSize; !l.hasRoom(slots, bytes) {
 		return false
@@ -92,30 +91,27 @@ func (l *Link) Write(h wire.Header, payload []byte) (n int, ok bool) {
 	}
 	w := &l.out
 	w.chunkSize = w.chunkSizeFor(payload)
-	if w.turnRoom = nil; l.hasTurn() {
-		w.turnRoom = l.turns[l.nextTurn()].bulk
+	if w.trayRoom = nil; l.traysHeld.bits != 0 && l.hasSlot() {
+		w.trayRoom, w.trayPlace = l.spendTray()
 	}
 	n = l.writeChunks(h, payload)
 	return n, n > 0
 }
 
 // WriteRest writes as much as fits of what Write left over.
-func (l *Link) WriteRest(rest []byte) int {
-	cpu.Publish(&l.wroteLast, 1) // only a frame's first slot may go into a turn line
-	return l.writeChunks(wire.Header{}, rest)
-}
+func (l *Link) WriteRest(rest []byte) int { return l.writeChunks(wire.Header{}, rest) }
 
 // writeChunks announces each chunk with its length. The reader looks at the first one's header only.
 func (l *Link) writeChunks(h wire.Header, payload []byte) (written int) {
 	w := &l.out
 	start := w.bulkWritten
 	for written < len(payload) {
-		n := l.fillChunk(payload[written:])
+		n, at := l.fillChunk(payload[written:])
 		if n == 0 {
 			return written
 		}
 		written += n
-		binary.NativeEndian.PutUint32(w.chunkNote[:], uint32(n))
+		binary.NativeEndian.PutUint64(w.chunkNote[:], uint64(at)<<32|uint64(n))
 		l.Put(h, w.chunkNote[:])
 	}
 	if w.bulkWritten == start || w.distance.far && len(payload) >= streamMin {
@@ -132,22 +128,19 @@ func (l *Link) writeChunks(h wire.Header, payload []byte) (written int) {
 	return written
 }
 
-// fillChunk copies the front of payload to where the next slot's chunk lies, and returns how much.
-func (l *Link) fillChunk(payload []byte) int {
+// fillChunk copies the front of payload to where the next slot's chunk lies, and says how much and where.
+func (l *Link) fillChunk(payload []byte) (int, place) {
 	w := &l.out
 	payload = payload[:min(len(payload), w.chunkSize)]
-	if len(w.turnRoom) > 0 {
-		if !l.hasTurn() && !l.hasRoom(1, 0) {
-			return 0
-		}
-		n := copy(w.turnRoom, payload)
-		w.turnRoom = w.turnRoom[n:]
-		return n
+	if len(w.trayRoom) > 0 && l.hasSlot() {
+		n, at := copy(w.trayRoom, payload), w.trayPlace
+		w.trayRoom, w.trayPlace = w.trayRoom[n:], at+place(n)
+		return n, at
 	}
 	space := w.bulkAt(w.bulkWritten)
 	n := min(len(payload), len(space))
 	if !l.hasRoom(1, n) {
-		return 0
+		return 0, inRing
 	}
 	if w.distance.far && n >= streamMin {
 		cpu.Stream(space, payload[:n])
@@ -155,8 +148,10 @@ func (l *Link) fillChunk(payload []byte) int {
 		copy(space, payload[:n])
 	}
 	w.bulkWritten += wholeLines(n)
-	return n
+	return n, inRing
 }
+
+func (l *Link) hasSlot() bool { return l.hasTurn() || l.hasRoom(1, 0) }
 
 func (l *Link) hasRoom(slots, bytes int) bool {
 	w := &l.out

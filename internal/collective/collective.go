@@ -32,6 +32,7 @@ type Comm struct {
 	receives          []receive
 	sends             []engine.Request
 	records           []record // by rank
+	uncut             []int
 }
 
 type receive struct {
@@ -174,7 +175,9 @@ func (c *Comm) swap(out, in []byte, other int) error {
 
 // startSend and startRecv last until wait.
 func (c *Comm) startSend(buf []byte, dst int) {
-	c.sends = append(c.sends, c.ep.Isend(buf, dst, c.tag, false))
+	if request, pending := c.ep.StartSend(buf, dst, c.tag); pending {
+		c.sends = append(c.sends, request)
+	}
 }
 
 func (c *Comm) startRecv(buf []byte, src int) {

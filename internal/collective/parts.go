@@ -64,7 +64,7 @@ func (c *Comm) unpack(bundle []byte, ranks []int) (err error) {
 // place makes room for c.records and stores the small ones. Afterwards each record's data is its
 // place in the result, and no source overlaps the result. It returns the length of each part.
 func (c *Comm) place(grow Grow, sources [][]byte) []int {
-	lengths, total := make([]int, c.size), 0
+	lengths, total := c.newLengths(), 0
 	for rank, r := range c.records {
 		lengths[rank] = r.length
 		total += r.length
@@ -77,6 +77,15 @@ func (c *Comm) place(grow Grow, sources [][]byte) []int {
 		copy(result, r.data)
 		c.records[rank].data, result = result[:r.length], result[r.length:]
 	}
+	return lengths
+}
+
+// newLengths cuts the caller's slice from a larger one, as allocating it would be a tenth of a small call.
+func (c *Comm) newLengths() (lengths []int) {
+	if len(c.uncut) < c.size {
+		c.uncut = make([]int, max(c.size, 64))
+	}
+	lengths, c.uncut = c.uncut[:c.size:c.size], c.uncut[c.size:]
 	return lengths
 }
 

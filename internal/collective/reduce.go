@@ -9,8 +9,10 @@ const (
 	// A reduction is large from this size, once each rank's block of it is worth a message.
 	largeReduction = 16 << 10
 	minBlock       = 2 << 10
-	// segmentBlock is how much of its share a rank reduces at a time: it stays in the cache.
-	segmentBlock = 128 << 10
+	// How much of its share a rank reduces at a time. In shared memory, what matters is that all
+	// the copies stay in the cache; between hosts, that there are few round trips.
+	localBlock  = 32 << 10
+	remoteBlock = 128 << 10
 )
 
 // Reduction says how to combine. The result's bits depend only on the data and the layout.
@@ -257,7 +259,11 @@ func (c *Comm) reduceBlocks(send, recv []byte, element int, t team, target int, 
 		copy(recv, send)
 		return nil
 	}
-	segment := max(segmentBlock/element, 1) * element * n
+	block := remoteBlock
+	if c.shares(t.ranks[0], t.ranks[1]) {
+		block = localBlock
+	}
+	segment := max(block/element, 1) * element * n
 	for start := 0; start < len(send); start += segment {
 		in := send[start:min(start+segment, len(send))]
 		var out, result []byte

@@ -65,3 +65,16 @@ func fetch(dst, src *byte, n int)
 //
 //go:noescape
 func TimedLoad(word *atomic.Uint32) (value, cycles uint32)
+
+// AddFloats sets dst[i] to a[i]+b[i] for as many leading elements as it can do fast, and returns how many.
+func AddFloats(dst, a, b []float64) int {
+	n := min(len(dst), len(a), len(b)) &^ 7
+	if n == 0 || !cpu.X86.HasAVX {
+		return 0
+	}
+	addFloats(&dst[0], &a[0], &b[0], n)
+	return n
+}
+
+//go:noescape
+func addFloats(dst, a, b *float64, n int)

@@ -80,3 +80,23 @@ TEXT ·TimedLoad(SB), NOSPLIT, $0-16
 	MOVL BX, value+8(FP)
 	MOVL AX, cycles+12(FP)
 	RET
+
+TEXT ·addFloats(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), DI
+	MOVQ a+8(FP), SI
+	MOVQ b+16(FP), DX
+	MOVQ n+24(FP), CX
+	XORL AX, AX
+
+eight:
+	VMOVUPD (SI)(AX*8), Y0
+	VMOVUPD 32(SI)(AX*8), Y1
+	VADDPD  (DX)(AX*8), Y0, Y0
+	VADDPD  32(DX)(AX*8), Y1, Y1
+	VMOVUPD Y0, (DI)(AX*8)
+	VMOVUPD Y1, 32(DI)(AX*8)
+	ADDQ    $8, AX
+	CMPQ    AX, CX
+	JL      eight
+	VZEROUPPER
+	RET

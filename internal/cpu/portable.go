@@ -31,3 +31,6 @@ func Fetch(dst, src []byte) int { return copy(dst, src) }
 
 // TimedLoad loads a word. Without HasChiplets, nobody needs the time.
 func TimedLoad(word *atomic.Uint32) (value, cycles uint32) { return word.Load(), 0 }
+
+// AddFloats leaves every element to its caller.
+func AddFloats(_, _, _ []float64) int { return 0 }

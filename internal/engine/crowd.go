@@ -12,7 +12,11 @@ import (
 // microsecond, and spinning on a processor that the peer needs costs ten times that a message.
 const (
 	roomyYields   = 16
-	crowdedYields = 128
+	crowdedYields = 1024
+
+	// A crowded rank's yield often returns at once all the same, so few switches keep it crowded.
+	switchesToCrowd = 4
+	switchesToStay  = 8
 )
 
 // crowd knows whether other threads want this rank's processor, by whether its yields let any run.
@@ -27,9 +31,9 @@ type crowd struct {
 
 func (c *crowd) yield() {
 	cpu.Yield()
-	period := int32(roomyYields)
+	period, needed := int32(roomyYields), int64(switchesToCrowd)
 	if c.present.Load() {
-		period = crowdedYields
+		period, needed = crowdedYields, switchesToStay
 	}
 	if c.fixed || c.yields.Add(1) < period {
 		return
@@ -37,7 +41,7 @@ func (c *crowd) yield() {
 	c.yields.Store(0)
 	var usage unix.Rusage
 	_ = unix.Getrusage(unix.RUSAGE_SELF, &usage) // cannot fail
-	c.present.Store(usage.Nivcsw-c.switches.Swap(usage.Nivcsw) >= int64(period/4))
+	c.present.Store(usage.Nivcsw-c.switches.Swap(usage.Nivcsw) >= needed)
 }
 
 // looks returns how often to look at a link before giving way: once, if the peer may need this processor.

@@ -117,7 +117,8 @@ type Engine struct {
 	waking   int  // waiters that have been woken and have not run yet
 	fresh    []*waiter
 	tired    []*waiter
-	selected int // requests that a Done channel waits for
+	selected int           // requests that a Done channel waits for
+	finished fifo[Request] // see waitany.go
 
 	spareRequests *request
 	spareCount    int

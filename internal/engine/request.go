@@ -40,6 +40,7 @@ type request struct {
 	buf    []byte
 	tag    int
 	size   int // of the message
+	index  int // 1 + its place in the slice of the last WaitAny, or 0
 
 	entry match.Entry[request]
 
@@ -97,6 +98,9 @@ func (e *Engine) announce(r *request) {
 			e.wake(w)
 		}
 	}
+	if r.index > 0 {
+		e.finished.push(Request{r, r.serial})
+	}
 	if r.done != nil {
 		close(r.done)
 		r.done = nil
@@ -136,7 +140,7 @@ func (r *request) succeeded() bool {
 
 func (e *Engine) freeRequest(r *request) {
 	r.serial++
-	r.buf, r.waiter, r.peer, r.size = nil, nil, nil, 0
+	r.buf, r.waiter, r.peer, r.size, r.index = nil, nil, nil, 0, 0
 	if e.spareCount < maxSpares {
 		r.next, e.spareRequests = e.spareRequests, r
 		e.spareCount++

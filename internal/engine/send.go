@@ -39,6 +39,17 @@ func (g *Group) Isend(buf []byte, dst, tag int, sync bool) Request {
 	return h
 }
 
+// StartSend is Isend for a caller that needs no handle on a send that is complete at once.
+func (g *Group) StartSend(buf []byte, dst, tag int) (h Request, pending bool) {
+	e := g.engine
+	e.mu.Lock()
+	if pending = !g.sendNow(buf, dst, tag); pending {
+		h = e.handle(g.startSend(buf, dst, tag, false, true))
+	}
+	e.mu.Unlock()
+	return h, pending
+}
+
 func (g *Group) startSend(buf []byte, dst, tag int, sync, mayGather bool) *request {
 	e := g.engine
 	r := e.newRequest(opSend, g, buf, tag)

@@ -12,7 +12,7 @@ import (
 const (
 	singleCopyMin = 256<<10 + 1
 	// The ring's copies overlap only while both ranks run.
-	crowdedCopyMin = 32 << 10
+	crowdedCopyMin = 128 << 10
 	// Between chiplets, the kernel copies at half our speed.
 	chipletCopyMin = 4 << 20
 )
