@@ -5,7 +5,7 @@ package engine
 // that queue first. An entry counts only if the caller's slice bears it out.
 
 // handlesPerPoll makes polling for a queued request cost no more than the scan that it may save.
-const handlesPerPoll = 128
+const handlesPerPoll = 32
 
 // WaitAny collects one request and zeroes its entry. It returns -1 if all are zero.
 func WaitAny[H Handle](handles []H) (int, Status, error) {
