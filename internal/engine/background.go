@@ -22,7 +22,7 @@ func (e *Engine) background() {
 	for period := backgroundTick; ; e.tick.Reset(period) {
 		select {
 		case <-e.tick.C:
-			if e.active.Swap(false) {
+			if e.active.Swap(false) || e.hasPoller() {
 				if period = min(2*period, slowestTick); e.hurried.Swap(false) {
 					period = backgroundTick
 				}
@@ -34,6 +34,13 @@ func (e *Engine) background() {
 			return
 		}
 	}
+}
+
+// hasPoller reports a poller too that has had no processor since the last tick.
+func (e *Engine) hasPoller() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.polling
 }
 
 // hurry keeps the ticks short. It is for calls that leave work behind them.
