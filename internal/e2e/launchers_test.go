@@ -124,7 +124,7 @@ func BenchmarkInitAndFinalize(b *testing.B) {
 	for _, size := range []int{64, 256} {
 		b.Run(fmt.Sprint(size), func(b *testing.B) {
 			for b.Loop() {
-				start(b, "%s run -n %d %[1]s hello", mpiwire, size).Exits(0)
+				start(b, "%s run -n %d %s nothing", mpiwire, size, ranks).Exits(0)
 			}
 		})
 	}
