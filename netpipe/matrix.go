@@ -46,6 +46,7 @@ func runMatrix(c *device.Comm, o *options) error {
 				continue
 			}
 			m := meter{newExercise(pair, o), pair}
+			m.warmUp()
 			small, _ := m.measure(o.low)
 			large, err := m.measure(o.high) // it repeats any earlier error
 			if err != nil {
@@ -64,7 +65,7 @@ func runMatrix(c *device.Comm, o *options) error {
 	for _, peer := range c.Stats() {
 		m.Hosts = append(m.Hosts, peer.Host)
 	}
-	return errors.Join(m.print(o.json), m.plot(o.plot))
+	return errors.Join(m.plot(o.plot), m.print(o.json))
 }
 
 func (m *matrix) print(asJSON bool) error {

@@ -62,7 +62,16 @@ func (m meter) run(steps int, each *hdrhistogram.Histogram) float64 {
 	return seconds[0]
 }
 
-// calibrate warms up, and returns the repeats that fill a trial.
+// warmUp gives the kernel time to move a pair that has just woken each other to two processors.
+func (m meter) warmUp() {
+	const enough = 0.05 // seconds
+	m.setSize(1)
+	for spent := 0.0; spent < enough && m.err == nil; {
+		spent += m.run(100, nil)
+	}
+}
+
+// calibrate returns the repeats that fill a trial.
 func (m meter) calibrate() int {
 	m.run(1, nil)
 	if m.repeats > 0 {

@@ -73,6 +73,7 @@ func (s *sweep) title() string {
 }
 
 func (m meter) sweep(each func(size int, p point) error) error {
+	m.warmUp()
 	for _, size := range m.sizes() {
 		p, err := m.measure(size)
 		if err == nil {
@@ -110,7 +111,7 @@ func (s *sweep) record(m meter) error {
 	if err := errors.Join(err, out.Close()); err != nil || m.integrity {
 		return err
 	}
-	return errors.Join(s.print(m.json), s.writeHistograms(m.hdr), plotCurves(m.plot, s.title(), s.curves()))
+	return errors.Join(s.writeHistograms(m.hdr), plotCurves(m.plot, s.title(), s.curves()), s.print(m.json))
 }
 
 func printJSON[T sweep | matrix](result *T) error {

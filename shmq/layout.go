@@ -37,6 +37,7 @@ const (
 )
 
 // slot is written by one side, stamp last, and read by the other, stamp first.
+// The reader may then clear ref, before it gives the slot back.
 type slot struct {
 	// stamp is seq | mark. seq counts the writer's slots, in the ring and the turn lines alike,
 	// and so orders the two. mark is 1 or 2: in the ring it alternates by lap, and in the turn

@@ -168,6 +168,11 @@ func (l *Link) release(s *slot) {
 	if s != r.head {
 		l.gainLine(s)
 	} else {
+		if cpu.HasChiplets() {
+			// These processors fetch a line ahead for writing only if they have no copy of it.
+			// A store takes the writer's copy away.
+			s.ref = 0
+		}
 		r.slotsRead, r.rally.length = r.slotsRead+1, 0
 		r.expect()
 	}

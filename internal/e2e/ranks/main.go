@@ -21,7 +21,8 @@ const mib = 1 << 20
 
 var programs = map[string]func(c *device.Comm){
 	"talk": talk, "soak": soak, "abort": abort, "fail": failOnOne, "stuck": stuck, "child": child, "untidy": untidy,
-	"die-idle": dieIdle, "die-streaming": dieStreaming, "die-finalizing": dieFinalizing, "nothing": func(*device.Comm) {}, "die-after-linking": dieAfterLinking, "die-after-sending": dieAfterSending,
+	"die-idle": dieIdle, "die-streaming": dieStreaming, "die-finalizing": dieFinalizing,
+	"die-after-linking": dieAfterLinking, "die-after-sending": dieAfterSending, "nothing": func(*device.Comm) {},
 	"outlive": outlive, "idle": idle, "overlap": overlap, "flood": flood, "envelopes": envelopes, "fair": fair,
 	"huge": huge, "all-to-all": allToAll, "bandwidth": bandwidth, "few-descriptors": fewDescriptors,
 }
