@@ -77,7 +77,8 @@ func (c *Comm) WithContext(ctx context.Context) *Comm {
 
 // Finalize leaves the job. Every rank calls it, and it returns when all the living have.
 // It prints a line for messages that nobody received and requests that nobody waited for.
-// A rank's death is an error here unless a call has already reported it.
+// A rank's death is an error here unless a call has already reported it, and so is another rank's
+// collective call that this one has not matched.
 func (c *Comm) Finalize() error { return c.node.Finalize() }
 
 // Abort ends every rank of the job with an exit code. It does not return.
