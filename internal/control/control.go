@@ -80,6 +80,7 @@ type Control struct {
 	facts       []fact
 	known       map[fact]bool
 	deaths      int
+	untold      int   // deaths for which Config.Died has not returned; the barrier waits for them
 	settled     int   // ranks that are dead or finalizing
 	wantAbort   *fact // ours, until the coordinator says which came first
 }
@@ -166,6 +167,7 @@ func (c *Control) learn(f fact) {
 	}
 	if f.Kind == died {
 		c.deaths++
+		c.untold++
 		c.bury(f.Rank)
 	}
 	c.mu.Unlock()
@@ -196,8 +198,11 @@ func (c *Control) act(f fact) {
 // advanceBarrier has the coordinator draw the conclusion from a fact that settles a rank.
 func (c *Control) advanceBarrier(cause fact) {
 	c.mu.Lock()
+	if cause.Kind == died {
+		c.untold--
+	}
 	var next fact
-	if c.coordinator == c.config.Rank && (cause.Kind == died || cause.Kind == finalizing) {
+	if c.coordinator == c.config.Rank && c.untold == 0 && (cause.Kind == died || cause.Kind == finalizing) {
 		switch c.config.Size - c.settled {
 		case 0:
 			next.Kind = released

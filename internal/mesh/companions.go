@@ -70,6 +70,7 @@ func (m *Mesh) dialRails(rank int, local, remote netip.Addr) {
 }
 
 func (m *Mesh) attachRail(conn net.Conn, rank int) {
+	m.awaitSettled(rank) // or the end of this one would pass for the end of them all
 	sock.LimitBacklog(conn, railBacklog)
 	link, err := m.open(conn, nil, false)
 	if err != nil {

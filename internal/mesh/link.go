@@ -156,7 +156,10 @@ func (m *Mesh) decide(conn net.Conn, rank int) (engine.Link, error) {
 	}
 	if !hear(conn, kept) {
 		link.Close()
-		return nil, errors.New("it hung up as the link was being made")
+		m.mu.Lock()
+		p.linked = false // we have written no frame, so another connection will do
+		m.mu.Unlock()
+		return nil, errRedial
 	}
 	return link, nil
 }

@@ -150,6 +150,8 @@ func (m *Mesh) accepted(conn net.Conn, hello handshake.Hello, via int) {
 	case purpose == handshake.Link:
 		if err := m.settle(conn, rank, via); err != nil && !errors.Is(err, errRedial) {
 			m.engine.Break(rank, err)
+		} else if err != nil && m.job.Rank < rank {
+			m.Connect(rank) // we may have dropped others in favour of this one
 		}
 	case purpose == handshake.Rail:
 		m.attachRail(conn, rank)
