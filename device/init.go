@@ -27,6 +27,9 @@ func Main(f func(*Comm) error) {
 	}
 	defer func() {
 		if cause := recover(); cause != nil {
+			if err, ok := cause.(error); ok {
+				yieldBlame(err)
+			}
 			fmt.Fprintf(os.Stderr, "mpiwire: rank %d panicked: %v\n\n%s", c.Rank(), cause, debug.Stack())
 			c.Abort(1)
 		}

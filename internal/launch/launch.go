@@ -56,7 +56,7 @@ type run struct {
 
 	status   int
 	ending   bool
-	signaled bool
+	signaled syscall.Signal // the last one passed on that ends a process, or 0
 	timeout  <-chan time.Time
 	escalate <-chan time.Time
 	next     syscall.Signal
@@ -176,6 +176,9 @@ func (r *run) handle(e event) {
 
 func (r *run) exited(e event) {
 	r.output.flush(e.Rank)
+	if r.signaled != 0 && e.Number == 128+int(r.signaled) {
+		r.status = e.Number // another rank may have failed of this one's end, and exited sooner
+	}
 	switch {
 	case e.Number == 0:
 		r.startOthers(0)
@@ -206,10 +209,10 @@ func (r *run) pass(sig syscall.Signal) {
 		_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP) // cannot fail
 	case syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP:
 		// Ranks may take their time over the first. A second is not asked.
-		if r.signaled {
+		if r.signaled != 0 {
 			r.next, r.escalate = syscall.SIGKILL, time.After(0)
 		}
-		r.signaled = true
+		r.signaled = sig
 		if !r.started && len(r.places) > 1 {
 			r.end(128 + int(sig))
 		}
