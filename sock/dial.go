@@ -7,13 +7,17 @@ import (
 	"net"
 	"net/netip"
 	"strings"
+	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
 	// headStart is how long an address has to itself before the next is tried beside it.
 	headStart = 100 * time.Millisecond
-	// connectLimit leaves room for three lost SYNs.
+	// connectLimit leaves room for three lost SYNs. The kernel keeps that time: a timer of ours would
+	// also run out on a connection that succeeded while this process was stopped or starved.
 	connectLimit = 8 * time.Second
 )
 
@@ -69,7 +73,15 @@ func (c Card) sourceFor(target netip.Addr) (source netip.Addr, ok bool) {
 }
 
 func dialer(network, address, device string, source netip.Addr) func(context.Context) (net.Conn, error) {
-	d := net.Dialer{Timeout: connectLimit, KeepAlive: -1, FallbackDelay: headStart, Control: bindTo(device)}
+	d := net.Dialer{KeepAlive: -1, FallbackDelay: headStart}
+	if network != "unix" {
+		d.Control = func(network, address string, raw syscall.RawConn) error {
+			if err := onDescriptor(raw, tcpOption(unix.TCP_USER_TIMEOUT, int(connectLimit.Milliseconds()))); err != nil || device == "" {
+				return err
+			}
+			return bindTo(device)(network, address, raw)
+		}
+	}
 	if source.IsValid() {
 		d.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(source, 0))
 	}
@@ -78,6 +90,9 @@ func dialer(network, address, device string, source netip.Addr) func(context.Con
 		var op *net.OpError
 		if errors.As(err, &op) {
 			return nil, NameLimit(op.Err) // the attempt's name has the address
+		}
+		if err == nil && d.Control != nil {
+			LimitSilence(conn, 0) // or a stopped peer would end it
 		}
 		return conn, err
 	}

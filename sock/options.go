@@ -60,7 +60,7 @@ func KeepAlive(conn net.Conn, within time.Duration) {
 }
 
 // LimitSilence ends a TCP connection whose data goes unacknowledged. It is only for connections
-// that carry too little to fill the buffers of a stopped rank.
+// that carry too little to fill the buffers of a stopped rank. 0 lifts the limit.
 func LimitSilence(conn net.Conn, within time.Duration) {
 	setOption(conn, unix.TCP_USER_TIMEOUT, int(within.Milliseconds()*7/10))
 }
@@ -68,8 +68,10 @@ func LimitSilence(conn net.Conn, within time.Duration) {
 // LimitBacklog makes a TCP socket refuse more while it holds that many bytes unsent.
 func LimitBacklog(conn net.Conn, bytes int) { setOption(conn, unix.TCP_NOTSENT_LOWAT, bytes) }
 
-func setOption(conn net.Conn, option, value int) {
-	_ = onConn(conn, func(fd int) error { return unix.SetsockoptInt(fd, unix.IPPROTO_TCP, option, value) })
+func setOption(conn net.Conn, option, value int) { _ = onConn(conn, tcpOption(option, value)) }
+
+func tcpOption(option, value int) func(fd int) error {
+	return func(fd int) error { return unix.SetsockoptInt(fd, unix.IPPROTO_TCP, option, value) }
 }
 
 // CheckUser fails if conn is a Unix socket whose other end is another user's.

@@ -72,6 +72,29 @@ func TestWhenNothingAnswersEachAddressIsListed(t *testing.T) {
 	j[:1].cue()[0].Exits(1, `cannot reach it on h2: tcp://192.0.2.2:40000: .*refused; tcp6://\[2001:db8::2\]:40000: .*refused`)
 }
 
+func TestOnlyTheNetworkCanTimeAConnectionOut(t *testing.T) {
+	testhost.NeedRoot(t, "nft")
+	t.Parallel()
+	dialIntoSilence := func() (job, *testhost.Host) {
+		hosts := threeHosts(t, v4)[:2]
+		j := onHosts(hosts, "MPICH_ROOT=192.0.2.1:1 MPIWIRE_PORTS=40000 %s talk on-cue", ranks).ready()
+		hosts[1].Sh(dropAll, "tcp dport 40000")
+		j[:1].cue()
+		testhost.Eventually(func() bool { return hosts[0].Sh("ss -Ht state syn-sent") != "" })
+		return j, hosts[1]
+	}
+	unanswered, _ := dialIntoSilence()
+	stopped, host := dialIntoSilence()
+	stopped[0].Signal(syscall.SIGSTOP)
+	host.Sh("nft delete table inet cut")
+	time.Sleep(9 * time.Second) // past the limit on connecting, which the kernel has done meanwhile
+	stopped[0].Signal(syscall.SIGCONT)
+	time.Sleep(500 * time.Millisecond) // or rank 1's own connection would hide a failure
+	stopped[1:].cue()
+	stopped.succeeds(t)
+	unanswered[0].Exits(1, `cannot reach it on h2: tcp://192.0.2.2:40000: .*timed out`)
+}
+
 // twoCards joins two hosts by the networks of eth0 and eth1.
 func twoCards(t testing.TB) []*testhost.Host {
 	fry, jazz := twoHosts(t)
