@@ -57,11 +57,11 @@ func (m *Mesh) dialLink(rank int) error {
 	return m.settle(conn, rank, via)
 }
 
-// hear waits for the next word, and reports whether it is the one wanted.
-func hear(conn net.Conn, wanted byte) bool {
+// hear waits for the next word. It returns 0 if the connection ends.
+func hear(conn net.Conn) byte {
 	var word [1]byte
-	_, err := io.ReadFull(conn, word[:])
-	return err == nil && word[0] == wanted
+	_, _ = io.ReadFull(conn, word[:])
+	return word[0]
 }
 
 // awaitSettled returns when the engine has any link that the rank may have written to.
@@ -145,17 +145,17 @@ func (m *Mesh) decide(conn net.Conn, rank int) (engine.Link, error) {
 		link, err = m.open(conn, segment, true)
 	}
 	if err != nil {
-		err = m.cannotLink(err)
-		_, _ = conn.Write(append([]byte{fail}, err.Error()...))
-		return nil, err
+		return nil, m.refuseLink(conn, err)
 	}
 	if local, ok := conn.(*net.UnixConn); ok {
 		_, _, _ = local.WriteMsgUnix([]byte{keep}, unix.UnixRights(int(segment.Fd())), nil)
 	} else {
 		_, _ = conn.Write([]byte{keep})
 	}
-	if !hear(conn, kept) {
-		link.Close()
+	if answer := hear(conn); answer != kept {
+		if link.Close(); answer == fail {
+			return nil, readReason(conn)
+		}
 		m.mu.Lock()
 		p.linked = false // we have written no frame, so another connection will do
 		m.mu.Unlock()
@@ -179,10 +179,24 @@ func (m *Mesh) obey(conn net.Conn) (engine.Link, error) {
 			return link, nil
 		}
 	default:
-		reason, _ := io.ReadAll(io.LimitReader(conn, 1<<10))
-		return nil, errors.New(string(reason))
+		return nil, readReason(conn)
 	}
-	return nil, m.cannotLink(err)
+	if errors.Is(err, errRedial) {
+		return nil, m.cannotLink(err)
+	}
+	return nil, m.refuseLink(conn, err)
+}
+
+// refuseLink tells the peer why this rank cannot make the link, and returns that.
+func (m *Mesh) refuseLink(conn net.Conn, err error) error {
+	err = m.cannotLink(err)
+	_, _ = conn.Write(append([]byte{fail}, err.Error()...)) // if it has hung up, it needs no reason
+	return err
+}
+
+func readReason(conn net.Conn) error {
+	reason, _ := io.ReadAll(io.LimitReader(conn, 1<<10))
+	return errors.New(string(reason))
 }
 
 func (m *Mesh) cannotLink(err error) error {

@@ -138,7 +138,7 @@ func (m *Mesh) accepted(conn net.Conn, hello handshake.Hello, via int) {
 	stop := context.AfterFunc(m.ctx, func() { _ = conn.Close() })
 	defer stop()
 	switch purpose := hello.Purpose; {
-	case !hear(conn, picked):
+	case hear(conn) != picked:
 	case purpose == handshake.Control:
 		m.adopt(rank, conn)
 		return

@@ -65,7 +65,7 @@ func (m *Mesh) askRelay(ctx context.Context, relay int, target int32) (net.Conn,
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if !hear(conn, picked) {
+	if hear(conn) != picked {
 		_ = conn.Close()
 		return nil, errors.New("it cannot reach that rank either")
 	}
