@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -34,6 +35,14 @@ func TestRunPassesInputAndLabelsOutput(t *testing.T) {
 		`printf '%s|' "$A" "$(cat)" "$(nproc)"; echo oops >&2`)
 	cmd.Stdin = strings.NewReader("typed")
 	testhost.Start(t, cmd).Exits(0, `(?m)^\[0\] b c\|typed\|1\|$`, `(?m)^\[1\] b c\|\|1\|$`, `(?m)^\[1\] oops$`)
+}
+
+func TestASlowReaderGetsAllTheOutput(t *testing.T) {
+	// The rank exits with its last lines in its pipe, which its child may hold open.
+	for _, stray := range []string{"", "sleep 600 &"} {
+		line := fmt.Sprintf("%s run -n 1 -label-io sh -c 'seq 20000; %s' | (sleep 2; wc -l)", mpiwire, stray)
+		testhost.Start(t, testhost.Command("sh", "-c", line)).Exits(0, `^20000\n$`)
+	}
 }
 
 func TestTheFirstFailureEndsTheJob(t *testing.T) {

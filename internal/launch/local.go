@@ -1,7 +1,6 @@
 package launch
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"os"
@@ -69,7 +68,16 @@ func (l *local) run(spec rankSpec) (status int, how string) {
 	}
 	defer portWatch.Wait()
 	defer close(ended)
-	if err := l.spawn(cmd, spec.Core); err != nil {
+	output := &relay{rank: spec.Rank, report: l.report}
+	defer output.finish()
+	var err error
+	if l.program.Relay {
+		err = output.attach(cmd)
+	}
+	if err == nil {
+		err = l.spawn(cmd, spec.Core)
+	}
+	if err != nil {
 		return 127, fmt.Sprintf("could not start: %v", err)
 	}
 	_ = cmd.Wait() // the state says it all
@@ -80,16 +88,11 @@ func (l *local) run(spec rankSpec) (status int, how string) {
 }
 
 func (l *local) command(spec rankSpec) *exec.Cmd {
-	cmd := &exec.Cmd{
+	return &exec.Cmd{
 		Path: l.program.Path, Args: l.program.Args, Dir: l.program.Dir,
 		Env:    slices.Concat(ownEnvironment(), l.program.Env, spec.Env, []string{"MPIWIRE_LAUNCHER_PID=" + strconv.Itoa(os.Getpid())}),
 		Stdout: l.stdout, Stderr: l.stderr, SysProcAttr: l.folder.member(),
 	}
-	if l.program.Relay {
-		cmd.Stdout, cmd.Stderr = relay{l, eventStdout, spec.Rank}, relay{l, eventStderr, spec.Rank}
-		cmd.WaitDelay = time.Second // a child of the rank may hold the pipes
-	}
-	return cmd
 }
 
 // spawn starts a process, on one core unless that is negative.
@@ -172,16 +175,4 @@ func (l *local) signal(sig syscall.Signal) {
 func (l *local) close() {
 	l.signal(syscall.SIGKILL)
 	l.running.Wait()
-}
-
-// relay turns a rank's output into events.
-type relay struct {
-	site *local
-	kind eventKind
-	rank int
-}
-
-func (r relay) Write(data []byte) (int, error) {
-	r.site.report(event{Kind: r.kind, Rank: r.rank, Data: bytes.Clone(data)})
-	return len(data), nil
 }
