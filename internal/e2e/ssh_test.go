@@ -11,7 +11,7 @@ import (
 
 // sshCluster runs sshd on two hosts. It returns them, the launcher's command line,
 // and the hosts' folder for temporary files.
-func sshCluster(t *testing.T) (fry, jazz *testhost.Host, launcher []string, tmp string) {
+func sshCluster(t testing.TB) (fry, jazz *testhost.Host, launcher []string, tmp string) {
 	testhost.NeedRoot(t, "/usr/sbin/sshd", "ssh", "ssh-keygen")
 	fry, jazz = twoHosts(t)
 	dir, tmp := t.TempDir(), t.TempDir()

@@ -25,6 +25,7 @@ var programs = map[string]func(c *device.Comm){
 	"die-after-linking": dieAfterLinking, "die-after-sending": dieAfterSending, "nothing": func(*device.Comm) {},
 	"outlive": outlive, "idle": idle, "overlap": overlap, "flood": flood, "envelopes": envelopes, "fair": fair,
 	"huge": huge, "all-to-all": allToAll, "bandwidth": bandwidth, "few-descriptors": fewDescriptors,
+	"first-message": firstMessage,
 }
 
 // cue is how a test says when.
