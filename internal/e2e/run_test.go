@@ -45,6 +45,18 @@ func TestASlowReaderGetsAllTheOutput(t *testing.T) {
 	}
 }
 
+func TestAStoppedReaderDoesNotKeepAJobAlive(t *testing.T) {
+	t.Parallel()
+	// The shell holds the fifo open, and never reads it.
+	const line = `mkfifo out; exec 3<>out; exec %s run -n 1 -label-io %s sh -c 'touch ready; exec yes' >out`
+	timed := testhost.Start(t, testhost.Command("sh", "-c", fmt.Sprintf(line, mpiwire, "-timeout 1")))
+	signaled := testhost.Start(t, testhost.Command("sh", "-c", fmt.Sprintf(line, mpiwire, "")))
+	timed.Exits(124, "-timeout of 1s")
+	testhost.Eventually(func() bool { _, err := os.Stat(signaled.Dir() + "/ready"); return err == nil })
+	signaled.Signal(syscall.SIGTERM)
+	signaled.Exits(143)
+}
+
 func TestTheFirstFailureEndsTheJob(t *testing.T) {
 	start(t, "%s run -n 3 %s fail", mpiwire, ranks).Exits(7, "rank 1 exited with status 7")
 	start(t, "%s run -n 3 %s abort 2 42", mpiwire, ranks).Exits(42, "rank 2 aborted")

@@ -42,7 +42,7 @@ func TestRanksFillSlotsAndWrap(t *testing.T) {
 
 func TestLabelsKeepLinesWhole(t *testing.T) {
 	var out bytes.Buffer
-	o := newOutput(&out, &out, true)
+	o := newOutput(&out, &out, true, nil)
 	for i, piece := range []string{"a", "x\ny", "b\nc", "z\n"} {
 		o.write(event{Kind: eventStdout, Rank: i % 2, Data: []byte(piece)})
 	}

@@ -5,6 +5,7 @@ package launch
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"crypto/rand"
 	"fmt"
 	"io"
@@ -61,6 +62,8 @@ type run struct {
 	escalate <-chan time.Time
 	next     syscall.Signal
 	inputOK  chan struct{}
+
+	tellToEnd func() // ends the output's patience with a reader that has stopped
 }
 
 // Run runs a job and returns its exit status: that of the first rank to fail.
@@ -73,9 +76,13 @@ func Run(job Job) (int, error) {
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT,
 		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTSTP, syscall.SIGCONT)
 	defer signal.Stop(signals)
+	interrupted, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	toldToEnd, tellToEnd := context.WithCancel(interrupted)
+	defer tellToEnd()
 	r := &run{
 		Job: job, places: places, sites: map[string]site{}, events: make(chan event), inputOK: make(chan struct{}, 1),
-		output: newOutput(job.Stdout, job.Stderr, job.Label),
+		output: newOutput(job.Stdout, job.Stderr, job.Label, toldToEnd.Done()), tellToEnd: tellToEnd,
 		env: []string{
 			"MPICH_JOBID=" + rand.Text(), "MPIWIRE_SECRET=" + rand.Text(), "MPICH_NPROC=" + strconv.Itoa(len(places)),
 		},

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"time"
 )
 
 // maxLine is where an endless line is broken, so that it need not be held whole.
@@ -15,6 +16,7 @@ type output struct {
 	label   bool
 	partial map[stream][]byte
 	lines   []byte
+	urgent  <-chan struct{} // closed when the job has been told to end
 }
 
 type stream struct {
@@ -22,14 +24,14 @@ type stream struct {
 	rank int
 }
 
-func newOutput(stdout, stderr io.Writer, label bool) *output {
+func newOutput(stdout, stderr io.Writer, label bool, urgent <-chan struct{}) *output {
 	return &output{
 		files: map[eventKind]io.Writer{eventStdout: stdout, eventStderr: stderr},
-		label: label, partial: map[stream][]byte{},
+		label: label, partial: map[stream][]byte{}, urgent: urgent,
 	}
 }
 
-func (o *output) say(text string) { _, _ = fmt.Fprintln(o.files[eventStderr], "mpiwire:", text) }
+func (o *output) say(text string) { o.put(eventStderr, []byte("mpiwire: "+text+"\n")) }
 
 func (o *output) write(e event) {
 	data := e.Data
@@ -54,7 +56,27 @@ func (o *output) write(e event) {
 		}
 		data, o.partial[s] = o.lines, held
 	}
-	_, _ = o.files[e.Kind].Write(data) // there is nowhere left to complain
+	o.put(e.Kind, data)
+}
+
+// put waits for the file's reader, however slow. But one that has stopped must not keep alive
+// a job that has been told to end: it then loses the rest.
+func (o *output) put(kind eventKind, data []byte) {
+	file, written := o.files[kind], make(chan struct{})
+	go func() {
+		_, _ = file.Write(data) // there is nowhere left to complain
+		close(written)
+	}()
+	select {
+	case <-written:
+		return
+	case <-o.urgent:
+	}
+	select {
+	case <-written:
+	case <-time.After(killGrace):
+		o.files[kind], o.lines = io.Discard, nil // the write still uses that buffer
+	}
 }
 
 // flush ends a rank's last lines.

@@ -68,6 +68,7 @@ func (r *run) openSites(folder *guardedFolder, signals <-chan os.Signal) error {
 	}
 	if r.Timeout > 0 {
 		r.timeout = time.After(r.Timeout)
+		time.AfterFunc(r.Timeout, r.tellToEnd)
 	}
 	p := program{Path: path, Args: args, Env: r.Env, Dir: r.Dir, Relay: r.Label || len(r.Hosts) > 0}
 	if len(r.Hosts) == 0 {
