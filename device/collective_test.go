@@ -181,6 +181,31 @@ func TestSelfSizingCollectives(t *testing.T) {
 	})
 }
 
+// Past 8 ranks, and past 64, small parts take a further hop.
+func TestAlltoallOnManyRanks(t *testing.T) {
+	for _, n := range []int{16, 21, 67} {
+		devicetest.Run(t, n, func(t *testing.T, c *device.Comm) {
+			part := func(from, to int) []int64 {
+				if from == 3 && to%5 == 0 {
+					return numbers(to, 256+to%2) // the longest that is forwarded, and one more
+				}
+				return numbers(from*n+to, (from+2*to)%4)
+			}
+			var parts [][]int64
+			var want []int64
+			var wantCounts []int
+			for other := range n {
+				theirs := part(other, c.Rank())
+				parts, want, wantCounts = append(parts, part(c.Rank(), other)), append(want, theirs...), append(wantCounts, len(theirs))
+			}
+			all, counts, err := device.Alltoall(c, nil, parts)
+			ok(t, err)
+			same(t, all, want)
+			same(t, counts, wantCounts)
+		}, patient)
+	}
+}
+
 func TestBarrierHoldsEveryRank(t *testing.T) {
 	var mu sync.Mutex
 	arrivals := map[string]int{}

@@ -27,6 +27,7 @@ type Comm struct {
 
 	tag, root, length int     // of the call under way; length only where all ranks must give the same
 	hosts, runs       *layout // made on first use
+	rounds            [][]hop // likewise
 	scratch           [2][]byte
 	word              [8]byte
 	receives          []receive
@@ -45,7 +46,8 @@ type receive struct {
 func New(g *engine.Group, shares func(a, b int) bool, giveUp func(*engine.Group, error)) *Comm {
 	return &Comm{
 		ep: engine.Endpoint{Group: g.Collectives(kindNames[:])}, rank: g.Rank(), size: g.Size(), giveUp: giveUp,
-		shares: func(a, b int) bool { return shares(g.JobRank(a), g.JobRank(b)) },
+		records: make([]record, g.Size()),
+		shares:  func(a, b int) bool { return shares(g.JobRank(a), g.JobRank(b)) },
 	}
 }
 

@@ -23,7 +23,7 @@ func (c *Comm) Gather(part []byte, root int, signature uint32, grow Grow) (lengt
 
 // bundleUp collects the records of the caller's subtree, and sends them to its parent, if any.
 func (c *Comm) bundleUp(part []byte, t *tree) ([]byte, error) {
-	bundle := appendRecord(c.space(0, len(t.order)*maxRecord)[:0], part)
+	bundle := recordOf(part).appendTo(c.space(0, len(t.order)*maxRecord)[:0])
 	for _, child := range t.children {
 		theirs, err := c.recvUpTo(bundle[len(bundle):cap(bundle)], child)
 		if err != nil {
@@ -77,7 +77,7 @@ func (c *Comm) Allgather(part []byte, signature uint32, grow Grow) ([]int, error
 
 func (c *Comm) shareRecords(part []byte, l *layout) error {
 	if c.size == 2 {
-		return c.exchangeRecords([][]byte{part, part}, l)
+		return c.exchangeRecords([][]byte{part, part})
 	}
 	t := l.tree(0)
 	bundle, err := c.bundleUp(part, t)
@@ -105,27 +105,6 @@ func (c *Comm) spreadLarge(l *layout) error {
 	return nil
 }
 
-// Alltoall sends parts[i] to rank i, and returns the lengths of the parts received.
-// It may replace entries of parts.
-func (c *Comm) Alltoall(parts [][]byte, signature uint32, grow Grow) ([]int, error) {
-	if err := c.begin(alltoall, 0, signature); err != nil {
-		return nil, err
-	}
-	l := c.byHost()
-	err := c.checkParts(parts)
-	if err == nil {
-		err = c.exchangeRecords(parts, l)
-	}
-	if err != nil {
-		return nil, c.end(err)
-	}
-	lengths := c.place(grow, parts)
-	c.receiveLarge()
-	c.sendLarge(parts, l)
-	copy(c.records[c.rank].data, parts[c.rank])
-	return lengths, c.end(c.wait(nil))
-}
-
 func (c *Comm) checkParts(parts [][]byte) error {
 	if len(parts) != c.size {
 		return c.invalid("there are %d parts for %d ranks", len(parts), c.size)
@@ -139,27 +118,6 @@ func (c *Comm) sendLarge(parts [][]byte, l *layout) {
 			c.startSend(parts[rank], rank)
 		}
 	}
-}
-
-// exchangeRecords sends each rank the record of its part, and fills c.records with theirs.
-func (c *Comm) exchangeRecords(parts [][]byte, l *layout) error {
-	out, in := c.space(0, c.size*maxRecord)[:0], c.space(1, c.size*maxRecord)
-	for _, rank := range l.all.others {
-		start := len(out)
-		out = appendRecord(out, parts[rank])
-		c.startSend(out[start:], rank)
-	}
-	err := c.unpack(appendRecord(out[len(out):], parts[c.rank]), l.all.ranks[c.rank:c.rank+1])
-	for _, rank := range l.all.others {
-		var bundle []byte
-		if err == nil {
-			bundle, err = c.recvUpTo(in, rank)
-		}
-		if err == nil {
-			in, err = in[len(bundle):], c.unpack(bundle, l.all.ranks[rank:rank+1])
-		}
-	}
-	return c.wait(err)
 }
 
 // Scatter gives rank i the root's parts[i]. It may replace entries of parts.
@@ -197,7 +155,7 @@ func (c *Comm) bundleDown(parts [][]byte, t *tree) (own record, err error) {
 	} else if err = c.checkParts(parts); err == nil {
 		bundle = bundle[:0]
 		for _, rank := range t.order {
-			bundle = appendRecord(bundle, parts[rank])
+			bundle = recordOf(parts[rank]).appendTo(bundle)
 		}
 	}
 	if err == nil {

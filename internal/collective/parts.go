@@ -24,12 +24,15 @@ type record struct {
 
 func (r record) large() bool { return r.length > smallPart }
 
-func appendRecord(bundle, part []byte) []byte {
-	bundle = binary.LittleEndian.AppendUint64(bundle, uint64(len(part)))
+func recordOf(part []byte) record {
 	if len(part) > smallPart {
-		return bundle
+		return record{length: len(part)}
 	}
-	return append(bundle, part...)
+	return record{len(part), part}
+}
+
+func (r record) appendTo(bundle []byte) []byte {
+	return append(binary.LittleEndian.AppendUint64(bundle, uint64(r.length)), r.data...)
 }
 
 // nextRecord reads the first record of a bundle. A short bundle can only come of a wrong call.
@@ -50,9 +53,6 @@ func (c *Comm) nextRecord(bundle []byte) (r record, rest []byte, err error) {
 
 // unpack reads a bundle whose records belong to the given ranks into c.records.
 func (c *Comm) unpack(bundle []byte, ranks []int) (err error) {
-	if c.records == nil {
-		c.records = make([]record, c.size)
-	}
 	for _, rank := range ranks {
 		if c.records[rank], bundle, err = c.nextRecord(bundle); err != nil {
 			return err
