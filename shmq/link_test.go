@@ -67,7 +67,7 @@ func writeFrame(l *Link, number, size int) {
 
 func readFrame(l *Link, number, size int) bool {
 	got := make([]byte, size)
-	if _, n := l.Take(7, header(number, size).Arg, 0, got); n >= 0 {
+	if _, _, n := l.Take(7, header(number, size).Arg, 0, got); n >= 0 {
 		return n == size && bytes.Equal(got, payload(number, size))
 	}
 	h, ok := l.Next()

@@ -42,17 +42,17 @@ func (l *Link) arrived() *slot {
 }
 
 // Take reads the next frame into dst if it is of that kind, its Arg differs from arg only in the
-// bits of wild, and it has come in one piece that fits. It returns the Arg and the length,
-// or a length of -1, having read nothing.
-func (l *Link) Take(kind wire.Kind, arg, wild uint64, dst []byte) (uint64, int) {
+// bits of wild, and it has come in one piece that fits. It returns the Arg, the Ref and
+// the length, or a length of -1, having read nothing.
+func (l *Link) Take(kind wire.Kind, arg, wild uint64, dst []byte) (uint64, uint32, int) {
 	s := l.arrived()
 	if s == nil {
-		return 0, -1
+		return 0, 0, -1
 	}
 	// The kind is in the top byte, so any other makes the length huge.
 	n, theirs := int(atomic.LoadUint32(&s.kindLen)^uint32(kind)<<24), s.arg
 	if n > len(dst) || n > wire.MaxPayload || (theirs^arg)&^wild != 0 {
-		return 0, -1
+		return 0, 0, -1
 	}
 	switch {
 	case n == 8:
@@ -62,16 +62,17 @@ func (l *Link) Take(kind wire.Kind, arg, wild uint64, dst []byte) (uint64, int) 
 		copy(dst, s.inline[:n])
 	default:
 		if length, _ := s.chunk(); length != n {
-			return 0, -1
+			return 0, 0, -1
 		}
 		chunk := l.openChunk(s, n)
 		if len(chunk) != n {
-			return 0, -1
+			return 0, 0, -1
 		}
 		copy(dst, chunk)
 	}
+	ref := s.ref
 	l.release(s)
-	return theirs, n
+	return theirs, ref, n
 }
 
 // Ready reports whether there is something to read.

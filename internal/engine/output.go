@@ -49,6 +49,11 @@ func (e *Engine) tell(p *peer, f frame) {
 	if hasNote(f.header.Kind) {
 		f.header.Len = uint32(len(f.note))
 	}
+	raceRelease()
+	if p.ring != nil && !p.first.backlogged() && p.ring.Put(f.header, f.note[:f.header.Len]) {
+		p.ring.Flush()
+		return
+	}
 	p.queue.push(f)
 	e.push(p)
 }

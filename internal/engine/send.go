@@ -14,11 +14,12 @@ func (g *Group) Send(buf []byte, dst, tag int, sync bool) error {
 		e.mu.Unlock()
 		return nil
 	}
-	call := "Send"
+	r, call := g.startSend(buf, dst, tag, sync, false), "Send"
 	if sync {
 		call = "Ssend"
+		e.glanceForAnswer(r)
 	}
-	_, err := e.finish(g.startSend(buf, dst, tag, sync, false), call)
+	_, err := e.finish(r, call)
 	e.mu.Unlock()
 	return err
 }

@@ -6,7 +6,7 @@ import (
 )
 
 // Between two ranks of one host, a small message takes less time in the ring than in our own
-// function calls. These three shortcuts serve the ordinary case, in which nothing is queued and
+// function calls. These shortcuts serve the ordinary case, in which nothing is queued and
 // nothing has gone wrong. Each does all or nothing, and leaves every other case to the full path.
 
 // glances is how often a receive looks at its ring, a PAUSE apart, before it is posted.
@@ -32,7 +32,14 @@ func (g *Group) sendNow(buf []byte, dst, tag int) bool {
 	return true
 }
 
-// receiveNow takes an eager message straight from its ring, with no request. For AnySource, there
+// mayGlance reports whether the caller may read a peer's ring without being the poller.
+// That counts as a pass, so it gives way now and then to one that looks at every link.
+func (e *Engine) mayGlance(p *peer) bool {
+	e.pollDebt++
+	return p.ring != nil && !e.troubled && !e.polling && !e.watching && e.pollDebt < pollEvery && len(e.busy) == 0 && !p.first.in.open
+}
+
+// receiveNow takes a whole message straight from its ring, with no request. For AnySource, there
 // must be only one ring. If that fails, the status has a negative length.
 func (g *Group) receiveNow(buf []byte, src, tag int) Status {
 	e := g.engine
@@ -46,11 +53,7 @@ func (g *Group) receiveNow(buf []byte, src, tag int) Status {
 	if tag == AnyTag {
 		tag, wild = 0, match.MaxTag
 	}
-	// Being counted as a pass, the shortcut gives way now and then to one that looks at every link.
-	e.pollDebt++
-	if p == nil || p.ring == nil || uint(tag) > match.MaxTag || e.troubled || g.ended != nil ||
-		e.polling || e.watching || e.pollDebt >= pollEvery || len(e.busy) > 0 ||
-		!e.posted.Empty() || p.first.in.open {
+	if p == nil || !e.mayGlance(p) || uint(tag) > match.MaxTag || g.ended != nil || !e.posted.Empty() {
 		return Status{Len: -1}
 	}
 	if !e.unexpected.Empty() && (wild != 0 || src == AnySource || e.unexpected.Find(match.Key{Label: g.label(tag), Source: p.rank}) != nil) {
@@ -60,7 +63,13 @@ func (g *Group) receiveNow(buf []byte, src, tag int) Status {
 	if !p.ring.Await(e.crowd.looks(glances)) {
 		return Status{Len: -1}
 	}
-	label, n := p.ring.Take(kindEager, g.label(tag), wild, buf)
+	label, _, n := p.ring.Take(kindEager, g.label(tag), wild, buf)
+	if n < 0 {
+		var ref uint32
+		if label, ref, n = p.ring.Take(kindSync, g.label(tag), wild, buf); n >= 0 {
+			e.answer(p, kindTaken, ref, 0)
+		}
+	}
 	if n >= 0 {
 		raceAcquire()
 		p.traffic.received(n)
@@ -70,6 +79,20 @@ func (g *Group) receiveNow(buf []byte, src, tag int) Status {
 		}
 	}
 	return Status{src, int(label & match.MaxTag), n}
+}
+
+// glanceForAnswer gives the answer to a synchronous send a moment to come, before it needs a waiter.
+func (e *Engine) glanceForAnswer(r *request) {
+	p := r.peer
+	if r.holds == 0 || !e.mayGlance(p) || !p.ring.Await(e.crowd.looks(glances)) {
+		return
+	}
+	if _, ref, n := p.ring.Take(kindTaken, 0, 0, nil); n == 0 {
+		raceAcquire()
+		if err := e.answered(p, wire.Header{Kind: kindTaken, Ref: ref}, nil); err != nil {
+			e.failPeer(p, err)
+		}
+	}
 }
 
 // takePosted completes receives from a ring for as long as its next message has one posted,
@@ -88,7 +111,7 @@ func (e *Engine) takePosted(l *lane, w *waiter) bool {
 			break
 		}
 		r := found.Owner
-		_, n := ring.Take(kindEager, label, 0, r.buf)
+		_, _, n := ring.Take(kindEager, label, 0, r.buf)
 		if n < 0 {
 			break
 		}
