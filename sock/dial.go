@@ -75,11 +75,11 @@ func (c Card) sourceFor(target netip.Addr) (source netip.Addr, ok bool) {
 func dialer(network, address, device string, source netip.Addr) func(context.Context) (net.Conn, error) {
 	d := net.Dialer{KeepAlive: -1, FallbackDelay: headStart}
 	if network != "unix" {
-		d.Control = func(network, address string, raw syscall.RawConn) error {
-			if err := onDescriptor(raw, tcpOption(unix.TCP_USER_TIMEOUT, int(connectLimit.Milliseconds()))); err != nil || device == "" {
+		d.Control = func(_, _ string, raw syscall.RawConn) error {
+			if err := onDescriptor(raw, tcpOption(unix.TCP_USER_TIMEOUT, int(connectLimit.Milliseconds()))); err != nil {
 				return err
 			}
-			return bindTo(device)(network, address, raw)
+			return bindTo(raw, device)
 		}
 	}
 	if source.IsValid() {

@@ -28,7 +28,7 @@ func (r PortRange) Ports() []int {
 // Listen listens on the first free one of the ports. An empty host means every address of both
 // families. If device is not empty, connections must come and go by that card.
 func Listen(host, device string, ports []int) (net.Listener, error) {
-	config := net.ListenConfig{KeepAlive: -1, Control: bindTo(device)}
+	config := net.ListenConfig{KeepAlive: -1, Control: func(_, _ string, raw syscall.RawConn) error { return bindTo(raw, device) }}
 	config.SetMultipathTCP(false) // it would pick cards of its own
 	var err error
 	for _, port := range ports {
@@ -51,16 +51,14 @@ func ListenLocal(uri string) (net.Listener, error) {
 }
 
 // Binding an address does not choose the card that packets leave by. This does.
-func bindTo(device string) func(network, address string, raw syscall.RawConn) error {
+func bindTo(raw syscall.RawConn, device string) error {
 	if device == "" {
 		return nil
 	}
-	return func(_, _ string, raw syscall.RawConn) error {
-		return onDescriptor(raw, func(fd int) error {
-			if err := unix.BindToDevice(fd, device); err != nil {
-				return fmt.Errorf("binding to card %s: %w", device, err)
-			}
-			return nil
-		})
-	}
+	return onDescriptor(raw, func(fd int) error {
+		if err := unix.BindToDevice(fd, device); err != nil {
+			return fmt.Errorf("binding to card %s: %w", device, err)
+		}
+		return nil
+	})
 }

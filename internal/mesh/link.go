@@ -86,7 +86,7 @@ func (m *Mesh) settle(conn net.Conn, rank, via int) (err error) {
 	defer m.countSettling(rank, -1)
 	defer closeWith(m.ctx, conn)()
 	defer context.AfterFunc(m.lifetime(rank), func() { _ = conn.SetDeadline(time.Now().Add(engine.DrainGrace)) })()
-	if _, local := conn.(*net.UnixConn); local != m.shares(rank) {
+	if isLocal(conn) != m.shares(rank) {
 		return errors.New("the two ranks disagree on whether they share memory")
 	}
 	var link engine.Link
@@ -166,25 +166,24 @@ func (m *Mesh) decide(conn net.Conn, rank int) (engine.Link, error) {
 
 // obey is the higher rank's part.
 func (m *Mesh) obey(conn net.Conn) (engine.Link, error) {
-	verdict, segment, err := readVerdict(conn)
+	verdict, segment := hearVerdict(conn)
 	defer func() { _ = segment.Close() }()
 	switch {
-	case err != nil:
+	case verdict == 0:
+		return nil, m.cannotLink(errRedial)
 	case verdict == drop:
 		return nil, nil
-	case verdict == keep:
-		var link engine.Link
-		if link, err = m.open(conn, segment, false); err == nil {
-			_, _ = conn.Write([]byte{kept}) // if the peer has gone, the engine will find the link closed
-			return link, nil
-		}
-	default:
+	case verdict != keep:
 		return nil, readReason(conn)
+	case segment == nil && isLocal(conn): // out of descriptors, the kernel drops it silently
+		return nil, m.refuseLink(conn, fmt.Errorf("receiving the segment: %w", unix.EMFILE))
 	}
-	if errors.Is(err, errRedial) {
-		return nil, m.cannotLink(err)
+	link, err := m.open(conn, segment, false)
+	if err != nil {
+		return nil, m.refuseLink(conn, err)
 	}
-	return nil, m.refuseLink(conn, err)
+	_, _ = conn.Write([]byte{kept}) // if the peer has gone, the engine will find the link closed
+	return link, nil
 }
 
 // refuseLink tells the peer why this rank cannot make the link, and returns that.
@@ -203,29 +202,28 @@ func (m *Mesh) cannotLink(err error) error {
 	return fmt.Errorf("rank %d cannot make a link: %w", m.job.Rank, sock.NameLimit(err))
 }
 
-func readVerdict(conn net.Conn) (verdict byte, segment *os.File, err error) {
-	var word [1]byte
+func isLocal(conn net.Conn) bool {
+	_, local := conn.(*net.UnixConn)
+	return local
+}
+
+// hearVerdict is hear, with the segment if one comes beside the word.
+func hearVerdict(conn net.Conn) (verdict byte, segment *os.File) {
 	local, ok := conn.(*net.UnixConn)
 	if !ok {
-		if _, err := io.ReadFull(conn, word[:]); err != nil {
-			return 0, nil, errRedial
-		}
-		return word[0], nil, nil
+		return hear(conn), nil
 	}
-	rights := make([]byte, unix.CmsgSpace(4))
-	n, rightsLen, _, _, err := local.ReadMsgUnix(word[:], rights)
-	if err != nil || n == 0 {
-		return 0, nil, errRedial
-	}
-	if word[0] != keep {
-		return word[0], nil, nil
+	word, rights := make([]byte, 1), make([]byte, unix.CmsgSpace(4))
+	_, rightsLen, _, _, err := local.ReadMsgUnix(word, rights)
+	if err != nil {
+		return 0, nil
 	}
 	if messages, _ := unix.ParseSocketControlMessage(rights[:rightsLen]); len(messages) == 1 {
 		if fds, _ := unix.ParseUnixRights(&messages[0]); len(fds) == 1 {
-			return keep, os.NewFile(uintptr(fds[0]), "segment"), nil
+			segment = os.NewFile(uintptr(fds[0]), "segment")
 		}
 	}
-	return 0, nil, fmt.Errorf("receiving the segment: %w", unix.EMFILE) // the kernel drops it silently then
+	return word[0], segment
 }
 
 // open makes a link on a copy of the connection's descriptor.
