@@ -113,7 +113,7 @@ func (l *Link) Next() (wire.Header, bool) {
 func (l *Link) Read(dst []byte) (read int) {
 	r := &l.in
 	for read < len(dst) && (r.slot != nil || l.nextChunk()) {
-		n := cpu.Fetch(dst[read:], r.unread)
+		n := copy(dst[read:], r.unread)
 		read += n
 		if n < len(r.unread) {
 			r.unread = r.unread[n:]

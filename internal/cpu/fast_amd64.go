@@ -47,20 +47,6 @@ func Stream(dst, src []byte) {
 //go:noescape
 func stream(dst, src *byte, n int)
 
-// Fetch is copy, from memory that another core has just written, and is likely to go on from.
-func Fetch(dst, src []byte) int {
-	const worthFetchingAhead = 8 << 10
-	lines := min(len(dst), len(src)) &^ 63
-	if lines < worthFetchingAhead || !chiplets {
-		return copy(dst, src)
-	}
-	fetch(&dst[0], &src[0], lines)
-	return lines + copy(dst[lines:], src[lines:])
-}
-
-//go:noescape
-func fetch(dst, src *byte, n int)
-
 // TimedLoad loads a word, and returns how many cycles of the time-stamp counter that took.
 //
 //go:noescape

@@ -49,24 +49,6 @@ line:
 	VZEROUPPER
 	RET
 
-TEXT ·fetch(SB), NOSPLIT, $0-24
-	MOVQ dst+0(FP), DI
-	MOVQ src+8(FP), SI
-	MOVQ n+16(FP), CX
-
-line:
-	PREFETCHT0 4096(SI)
-	VMOVDQU    (SI), Y0
-	VMOVDQU    32(SI), Y1
-	VMOVDQU    Y0, (DI)
-	VMOVDQU    Y1, 32(DI)
-	ADDQ       $64, SI
-	ADDQ       $64, DI
-	SUBQ       $64, CX
-	JG         line
-	VZEROUPPER
-	RET
-
 TEXT ·TimedLoad(SB), NOSPLIT, $0-16
 	MOVQ word+0(FP), SI
 	LFENCE

@@ -26,9 +26,6 @@ func HasChiplets() bool { return false }
 // Stream is copy.
 func Stream(dst, src []byte) { copy(dst, src) }
 
-// Fetch is copy.
-func Fetch(dst, src []byte) int { return copy(dst, src) }
-
 // TimedLoad loads a word. Without HasChiplets, nobody needs the time.
 func TimedLoad(word *atomic.Uint32) (value, cycles uint32) { return word.Load(), 0 }
 
