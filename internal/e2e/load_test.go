@@ -45,6 +45,10 @@ func TestAHugeMessage(t *testing.T) {
 	size := scaled(100*mib+1, 4<<30+1)
 	onEveryPath(t, program("huge %d", size))
 	start(t, "%s huge %d", ranks, size).Exits(0)
+	t.Run("crowded, which makes it a single copy", func(t *testing.T) {
+		testhost.NeedRoot(t, "taskset")
+		byHand(t, 2, 2, "taskset --cpu-list 0 %s huge %d", ranks, size).succeeds(t)
+	})
 }
 
 func TestManyRanks(t *testing.T) {

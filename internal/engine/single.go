@@ -13,8 +13,6 @@ const (
 	singleCopyMin = 256<<10 + 1
 	// The ring's copies overlap only while both ranks run.
 	crowdedCopyMin = 128 << 10
-	// Between chiplets, the kernel copies at half our speed.
-	chipletCopyMin = 4 << 20
 )
 
 // singleCopyFrom returns the size from which a sender offers a single copy.
@@ -25,7 +23,7 @@ func singleCopyFrom(config Config) int {
 	case config.Crowded:
 		return crowdedCopyMin
 	case cpu.HasChiplets() && !config.InProcess:
-		return chipletCopyMin
+		return math.MaxInt // there, the kernel's one copy takes longer than our two side by side
 	}
 	return singleCopyMin
 }
