@@ -15,6 +15,8 @@ const (
 	// goschedEvery lets the rank's other goroutines run when there is one processor. It is rare
 	// because with more, each Gosched wakes a thread.
 	goschedEvery = 200
+	// The same for a caller's own loop of Test or Iprobe, which takes about 30 ns a turn.
+	pollsPerYield, pollsPerGosched = 1 << 10, 1 << 13
 
 	// peeksPerRound is how many looks at links make a round, of about a microsecond.
 	peeksPerRound  = 32
@@ -93,9 +95,10 @@ func (e *Engine) pollOnce(source *peer) {
 		}
 	}
 	// The caller is probably in a loop, and may be keeping out whoever it waits for.
-	if due := e.epoch%1024 == 0; due || e.crowd.present.Load() {
+	if e.epoch%pollsPerYield == 0 || e.crowd.present.Load() {
+		toGoroutines := e.epoch%pollsPerGosched == 0
 		e.mu.Unlock()
-		e.giveWay(due)
+		e.giveWay(toGoroutines)
 		e.mu.Lock()
 	}
 }
