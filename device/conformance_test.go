@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/mpiwire/mpiwire/device"
+	"github.com/mpiwire/mpiwire/device/devicetest"
 	"github.com/mpiwire/mpiwire/internal/traffic"
 )
 
@@ -162,6 +164,27 @@ func TestConformanceSsendWaitsForTheMatch(t *testing.T) {
 			s.expect(s.peer, 0, 1, size)
 		}
 	})
+}
+
+// The first answer that an Ssend sees may be that to an earlier Issend.
+func TestConformanceSsendTakesNoOtherAnswerForItsOwn(t *testing.T) {
+	var receiving atomic.Int64
+	devicetest.Run(t, 2, func(t *testing.T, c *device.Comm) {
+		s := side{T: t, Comm: c, peer: 1 - c.Rank()}
+		for round := range 500 {
+			if c.Rank() == 0 {
+				earlier := c.Issend(pattern(round, round), 1, 0)
+				ok(t, c.Ssend(pattern(round, 8), 1, 1))
+				equal(t, receiving.Load(), int64(round+1))
+				ok(t, errOf(earlier.Wait()))
+			} else {
+				s.expect(0, 0, round, round)
+				receiving.Add(1)
+				s.expect(0, 1, round, 8)
+			}
+			ok(t, c.Barrier())
+		}
+	}, patient)
 }
 
 func TestConformanceSendrecv(t *testing.T) {

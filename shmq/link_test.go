@@ -280,6 +280,12 @@ func TestSingleCopy(t *testing.T) {
 
 	dst := make([]byte, len(src))
 	sender.Join(src, Address(dst), receiver.Begin(dst, Address(src), true))
+	receiver.serial-- // as after a whole lap of serials
+	if receiver.Begin(dst, Address(src), false); sender.Help() {
+		t.Fatal("an old invitation let the sender into a copy that is not shared")
+	}
+
+	sender.Join(src, Address(dst), receiver.Begin(dst, Address(src), true))
 	sender.claim(ends[1].theirs, &sender.help) // and then it is stopped
 	abandoned := make(chan struct{})
 	go func() { receiver.Abandon(); close(abandoned) }()
