@@ -49,6 +49,19 @@ func TestSSH(t *testing.T) {
 	emptied(t, tmp)
 }
 
+func TestASlowReaderGetsAllTheOutputOfAJobThatFails(t *testing.T) {
+	t.Parallel()
+	fry, _, launcher, _ := sshCluster(t)
+	// Rank 1 fails once all have printed. Reading takes longer than the launcher gives a job to end.
+	script := writeFile(t, t.TempDir()+"/rank", `#!/bin/sh
+seq 10000; touch "$0.$MPICH_IPROC"
+[ $MPICH_IPROC = 1 ] || exit 0
+until [ "$(ls "$0".* | wc -l)" = 12 ]; do sleep 0.1; done; exit 7`)
+	const read = `for i in $(seq 90); do dd bs=8k count=1 status=none; sleep 0.1; done; cat`
+	line := fmt.Sprintf(`%s -hosts fry -n 12 -label-io %s 2>&1 | (%s) | grep -c '^\['`, strings.Join(launcher, " "), script, read)
+	testhost.Start(t, fry.Command("sh", "-c", line)).Exits(0, "^120000\n$")
+}
+
 func TestNoRankSurvivesALostConnection(t *testing.T) {
 	fry, _, launcher, tmp := sshCluster(t)
 	for _, victim := range []string{"ssh", "launcher"} {

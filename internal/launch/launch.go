@@ -57,6 +57,7 @@ type run struct {
 
 	status   int
 	ending   bool
+	killed   bool           // SIGKILL has been sent
 	signaled syscall.Signal // the last one passed on that ends a process, or 0
 	timeout  <-chan time.Time
 	escalate <-chan time.Time
@@ -98,7 +99,9 @@ func Run(job Job) (int, error) {
 	}
 	r.startRank(0, "MPICH_ROOTHOST="+r.rootHost(), "MPICH_ROOTPORT=-1")
 	go r.feedInput(r.siteOf(0))
-	r.supervise(signals)
+	if r.supervise(signals); r.output.dropped {
+		return cmp.Or(r.status, 1), nil
+	}
 	return r.status, nil
 }
 
@@ -140,7 +143,9 @@ func (r *run) supervise(signals <-chan os.Signal) {
 	for r.running > 0 {
 		select {
 		case e := <-r.events:
-			r.handle(e)
+			if r.handle(e); r.killed {
+				r.escalate = time.After(killGrace) // the hosts are still delivering
+			}
 		case sig := <-signals:
 			r.pass(sig.(syscall.Signal))
 		case <-slow:
@@ -154,11 +159,11 @@ func (r *run) supervise(signals <-chan os.Signal) {
 		case <-orphaned:
 			r.end(1)
 		case <-r.escalate:
-			r.signal(r.next)
-			if r.next == syscall.SIGKILL && len(r.Hosts) > 0 {
-				return // a host may not answer; closing its connection ends its ranks
+			if r.killed && len(r.Hosts) > 0 {
+				return // a host does not answer; closing its connection ends its ranks
 			}
-			r.next, r.escalate = syscall.SIGKILL, time.After(killGrace)
+			r.signal(r.next)
+			r.killed, r.next, r.escalate = r.next == syscall.SIGKILL, syscall.SIGKILL, time.After(killGrace)
 		}
 	}
 }

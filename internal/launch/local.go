@@ -77,7 +77,7 @@ func (l *local) run(spec rankSpec) (status int, how string) {
 	if err == nil {
 		err = l.spawn(cmd, spec.Core)
 	}
-	if err != nil {
+	if output.started(); err != nil {
 		return 127, fmt.Sprintf("could not start: %v", err)
 	}
 	_ = cmd.Wait() // the state says it all

@@ -2,8 +2,11 @@ package launch
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -17,6 +20,7 @@ type output struct {
 	partial map[stream][]byte
 	lines   []byte
 	urgent  <-chan struct{} // closed when the job has been told to end
+	dropped bool
 }
 
 type stream struct {
@@ -62,20 +66,41 @@ func (o *output) write(e event) {
 // put waits for the file's reader, however slow. But one that has stopped must not keep alive
 // a job that has been told to end: it then loses the rest.
 func (o *output) put(kind eventKind, data []byte) {
+	var pieces atomic.Int64
 	file, written := o.files[kind], make(chan struct{})
 	go func() {
-		_, _ = file.Write(data) // there is nowhere left to complain
-		close(written)
+		defer close(written)
+		writePieces(file, data, &pieces)
 	}()
 	select {
 	case <-written:
 		return
 	case <-o.urgent:
+		pieces.Store(0)
 	}
-	select {
-	case <-written:
-	case <-time.After(killGrace):
-		o.files[kind], o.lines = io.Discard, nil // the write still uses that buffer
+	for moved := true; moved; moved = pieces.Swap(0) > 0 {
+		select {
+		case <-written:
+			return
+		case <-time.After(killGrace):
+		}
+	}
+	o.files[kind], o.lines, o.dropped = io.Discard, nil, true // the write still uses that buffer
+	o.say("the reader of the output has stopped, so the rest is dropped")
+}
+
+// writePieces counts each page that the file takes. Other errors have nowhere left to go.
+func writePieces(file io.Writer, data []byte, pieces *atomic.Int64) {
+	for len(data) > 0 {
+		n, err := file.Write(data[:min(len(data), 4<<10)])
+		switch data = data[n:]; {
+		case err == nil:
+			pieces.Add(1)
+		case errors.Is(err, syscall.EAGAIN): // ssh makes the files that it shares with us non-blocking
+			time.Sleep(time.Millisecond)
+		default:
+			return
+		}
 	}
 }
 

@@ -51,11 +51,17 @@ func (r *relay) open(kind eventKind) (*os.File, error) {
 	return theirs, nil
 }
 
+// started gives up the ends that the rank now holds.
+func (r *relay) started() {
+	for _, p := range r.pipes {
+		_ = p.theirs.Close()
+	}
+}
+
 // finish is called when the rank has exited. It returns when all that the rank wrote has been reported.
 func (r *relay) finish() {
 	for _, p := range r.pipes {
 		_ = p.ours.SetReadDeadline(time.Now().Add(strayGrace))
-		_ = p.theirs.Close()
 	}
 	r.copying.Wait()
 }
