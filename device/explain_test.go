@@ -2,8 +2,11 @@ package device_test
 
 import (
 	"errors"
+	"fmt"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/mpiwire/mpiwire/device"
 	"github.com/mpiwire/mpiwire/device/devicetest"
@@ -38,6 +41,58 @@ func TestAnErrorMakesTheMistakePlain(t *testing.T) {
 			}
 		}, patient)
 	}
+}
+
+func TestRanksThatWaitInDifferentCollectivesFindOut(t *testing.T) {
+	oneApart := func(odd, others func(*device.Comm) error) func(*device.Comm) error {
+		return func(c *device.Comm) error {
+			if c.Rank() == 1 {
+				return odd(c)
+			}
+			return others(c)
+		}
+	}
+	alltoall := func(c *device.Comm) error {
+		_, _, err := device.Alltoall(c, nil, make([][]int, c.Size()))
+		return err
+	}
+	for _, mistake := range []struct {
+		ranks int
+		want  string
+		call  func(*device.Comm) error
+	}{
+		{2, "has called Bcast with root", func(c *device.Comm) error { return c.Bcast(nil, 1-c.Rank()) }},
+		{16, "instead", oneApart(alltoall, (*device.Comm).Barrier)},
+		{16, "instead", oneApart((*device.Comm).Barrier, alltoall)},
+		// Rank 1 sends its part to rank 2, who does not want it, and then waits for rank 0, who waits for that part.
+		{3, "rank 1 has made another call, or given another root, and has gone on to Bcast with root 0", func(c *device.Comm) error {
+			err := device.Reduce(c, []int{1}, []int{0}, device.Sum, c.Rank()%2*2)
+			return errors.Join(err, c.Bcast(nil, 0))
+		}},
+	} {
+		for _, group := range []int{1, mistake.ranks} {
+			t.Run(fmt.Sprint(mistake.ranks, " ranks in groups of ", group), func(t *testing.T) {
+				t.Parallel()
+				errs := make([]error, mistake.ranks)
+				devicetest.Run(t, mistake.ranks, func(_ *testing.T, c *device.Comm) { errs[c.Rank()] = mistake.call(c) },
+					devicetest.ShmGroup(group), patient)
+				if slices.Contains(errs, nil) || !strings.Contains(fmt.Sprint(errs), mistake.want) {
+					t.Errorf("got %v, want an error on each rank, and %q", errs, mistake.want)
+				}
+			})
+		}
+	}
+}
+
+func TestALongWaitInACollectiveIsNoMistake(t *testing.T) {
+	t.Parallel()
+	devicetest.Run(t, 4, func(t *testing.T, c *device.Comm) {
+		if c.Rank() == 2 {
+			time.Sleep(2500 * time.Millisecond) // the others ask after a second, from this call and the next
+		}
+		ok(t, device.Reduce(c, []int{1}, []int{0}, device.Sum, 0))
+		ok(t, c.Barrier())
+	}, devicetest.TCP(), patient)
 }
 
 // In a binomial tree of four, rank 3 hears from rank 2 whether the root is 0 or 1.

@@ -2,25 +2,26 @@ package engine
 
 import (
 	"fmt"
-	"sync/atomic"
 
-	"github.com/mpiwire/mpiwire/internal/cpu"
 	"github.com/mpiwire/mpiwire/internal/wire"
 )
 
 var errFreed = fmt.Errorf("%w: the communicator has been freed", ErrInvalid)
 
-// Begin says, for reports, which of the named collectives the group is about to carry,
-// and its root, or -1.
-func (g *Group) Begin(name, root int) {
-	cpu.Publish(&g.current, uint32(name))
-	cpu.Publish(&g.root, uint32(root+1))
+// call is one collective call.
+type call struct {
+	number     uint64 // how many the communicator has begun
+	name, root int    // an index into Group.names; a rank, or -1
 }
 
-func (g *Group) collectiveName() string {
-	name := g.names[atomic.LoadUint32(&g.current)]
-	if root := atomic.LoadUint32(&g.root); root > 0 {
-		return fmt.Sprintf("%s with root %d", name, root-1)
+// Begin says which of the named collectives the group is about to carry, and its root, or -1.
+// It takes no lock: others read the call only while its goroutine is parked.
+func (g *Group) Begin(name, root int) { g.call = call{g.call.number + 1, name, root} }
+
+func (c call) describe(names []string) string {
+	name := names[c.name%len(names)]
+	if c.root >= 0 {
+		return fmt.Sprintf("%s with root %d", name, c.root)
 	}
 	return name
 }

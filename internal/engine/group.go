@@ -19,13 +19,13 @@ const (
 // Group is a set of ranks with a context of its own: messages never cross contexts.
 // Its methods take and give ranks within the group.
 type Group struct {
-	engine        *Engine
-	context       uint64
-	size, rank    int
-	members       []int32         // their ranks in the job; nil for all, in order
-	places        map[int32]int32 // the inverse
-	names         []string        // of collectives
-	current, root uint32          // of the last to begin: the index of its name, and 1 + its root or 0
+	engine     *Engine
+	context    uint64
+	size, rank int
+	members    []int32         // their ranks in the job; nil for all, in order
+	places     map[int32]int32 // the inverse
+	names      []string        // of collectives
+	call       call            // the last of them to begin
 
 	ended        error // why it takes no more calls
 	failuresSeen int   // the prefix of engine.failed that AnySource has been told of

@@ -35,7 +35,9 @@ func (e *Engine) drain(l *lane, w *waiter) (moved bool) {
 				break
 			}
 			raceAcquire()
-			e.frames++
+			if h.Kind < kindAsk { // the rest is no sign of progress
+				e.frames++
+			}
 			e.latest, moved = l.peer, true
 			if err := e.openFrame(l, h); err != nil {
 				e.failPeer(l.peer, err)
@@ -170,6 +172,10 @@ func (e *Engine) control(p *peer, h wire.Header, n *note) error {
 		p.credit += int(h.Arg)
 	case kindGoodbye:
 		e.peerLeft(p, h)
+	case kindAsk:
+		e.asked(p, h.Arg)
+	case kindInCall:
+		e.compareCalls(p, h, n)
 	default:
 		return wire.Corrupt("frame kind", uint64(h.Kind))
 	}

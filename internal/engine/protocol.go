@@ -24,6 +24,10 @@ const (
 	kindHelped  // the sender has no more chunks to write; it only wakes the receiver
 	kindCredit  // Arg bytes of credit come back
 	kindGoodbye // no envelope follows; Arg is 1 + the first rank that it knew to be dead, or 0
+
+	// Between ranks that have waited long in a collective. Arg is the context.
+	kindAsk    // which call are you in?
+	kindInCall // Ref is its name; note: its number, its root
 )
 
 // Why an envelope was refused.
@@ -58,5 +62,5 @@ func (n *note) values() (first, second uint64) {
 }
 
 func hasNote(kind wire.Kind) bool {
-	return kind == kindOffer || kind == kindAccept || kind == kindInvite
+	return kind == kindOffer || kind == kindAccept || kind == kindInvite || kind == kindInCall
 }

@@ -75,7 +75,7 @@ func (e *Engine) pendingRequests(yield func(*request) bool) {
 func (w *waiter) describe() string {
 	text := w.call
 	if g := w.first.group; g.carriesCollectives() {
-		text = g.collectiveName()
+		text = g.call.describe(g.names)
 	}
 	if w.isTired {
 		text += fmt.Sprintf("%s, for %v", callSite(w.callers[:w.depth]), time.Since(w.since).Round(100*time.Millisecond))
@@ -128,7 +128,7 @@ func (r *request) describe() string {
 // the likeliest cause, what that peer has sent instead.
 func (r *request) explainGoodbye(rank int) error {
 	if r.group.carriesCollectives() {
-		return fmt.Errorf("%w, and has not joined %s", ErrFinalized, r.group.collectiveName())
+		return fmt.Errorf("%w, and has not joined %s", ErrFinalized, r.group.call.describe(r.group.names))
 	}
 	var instead string
 	key := match.Key{Label: r.group.label(0), Source: int32(r.group.JobRank(rank)), Wild: match.AnyTag}

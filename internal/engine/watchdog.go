@@ -49,6 +49,7 @@ func (e *Engine) Alone() {
 
 func (e *Engine) checkWaiters() {
 	e.mu.Lock()
+	e.askSources()
 	var warning string
 	if reason := e.reasonToWarn(); reason != "" {
 		warning = reason + "; it " + e.report()

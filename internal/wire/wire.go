@@ -8,7 +8,7 @@ import (
 
 // Version covers the handshake, the frames and the segment layout.
 // Ranks of different versions refuse each other.
-const Version = 1
+const Version = 2
 
 // MaxPayload bounds a frame, so that no frame holds a link for long.
 const MaxPayload = 1 << 20
