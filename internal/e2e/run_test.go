@@ -51,10 +51,14 @@ func TestAStoppedReaderDoesNotKeepAJobAlive(t *testing.T) {
 	const line = `mkfifo out; exec 3<>out; exec %s run -n 1 -label-io %s sh -c 'touch ready; exec yes' >out`
 	timed := testhost.Start(t, testhost.Command("sh", "-c", fmt.Sprintf(line, mpiwire, "-timeout 1")))
 	signaled := testhost.Start(t, testhost.Command("sh", "-c", fmt.Sprintf(line, mpiwire, "")))
-	timed.Exits(124, "-timeout of 1s", "the rest is dropped")
+	timed.Exits(124, "-timeout of 1s", "its reader has stopped")
 	testhost.Eventually(func() bool { _, err := os.Stat(signaled.Dir() + "/ready"); return err == nil })
 	signaled.Signal(syscall.SIGTERM)
 	signaled.Exits(143)
+}
+
+func TestOutputThatCannotBeWrittenFailsTheJob(t *testing.T) {
+	testhost.Start(t, testhost.Command("sh", "-c", mpiwire+" run -n 2 -label-io echo a >/dev/full")).Exits(1, "dropped.*no space left")
 }
 
 func TestTheFirstFailureEndsTheJob(t *testing.T) {

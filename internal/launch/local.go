@@ -68,16 +68,16 @@ func (l *local) run(spec rankSpec) (status int, how string) {
 	}
 	defer portWatch.Wait()
 	defer close(ended)
-	output := &relay{rank: spec.Rank, report: l.report}
-	defer output.finish()
+	pipes := &relay{rank: spec.Rank, report: l.report}
+	defer pipes.finish()
 	var err error
 	if l.program.Relay {
-		err = output.attach(cmd)
+		err = pipes.attach(cmd)
 	}
 	if err == nil {
 		err = l.spawn(cmd, spec.Core)
 	}
-	if output.started(); err != nil {
+	if pipes.started(); err != nil {
 		return 127, fmt.Sprintf("could not start: %v", err)
 	}
 	_ = cmd.Wait() // the state says it all

@@ -63,34 +63,40 @@ func (o *output) write(e event) {
 	o.put(e.Kind, data)
 }
 
-// put waits for the file's reader, however slow. But one that has stopped must not keep alive
-// a job that has been told to end: it then loses the rest.
+var errStoppedReader = errors.New("its reader has stopped")
+
+// put writes to one of our files, and gives that file up at the first error.
 func (o *output) put(kind eventKind, data []byte) {
+	if err := o.await(o.files[kind], data); err != nil {
+		o.files[kind], o.lines, o.dropped = io.Discard, nil, true // a stalled write still uses that buffer
+		o.say(fmt.Sprint("the rest of the output is dropped: ", err))
+	}
+}
+
+// await writes, and waits for the reader, however slow. But one that has stopped must not keep
+// alive a job that has been told to end.
+func (o *output) await(file io.Writer, data []byte) error {
 	var pieces atomic.Int64
-	file, written := o.files[kind], make(chan struct{})
-	go func() {
-		defer close(written)
-		writePieces(file, data, &pieces)
-	}()
+	written := make(chan error, 1)
+	go func() { written <- writePieces(file, data, &pieces) }()
 	select {
-	case <-written:
-		return
+	case err := <-written:
+		return err
 	case <-o.urgent:
 		pieces.Store(0)
 	}
 	for moved := true; moved; moved = pieces.Swap(0) > 0 {
 		select {
-		case <-written:
-			return
+		case err := <-written:
+			return err
 		case <-time.After(killGrace):
 		}
 	}
-	o.files[kind], o.lines, o.dropped = io.Discard, nil, true // the write still uses that buffer
-	o.say("the reader of the output has stopped, so the rest is dropped")
+	return errStoppedReader
 }
 
-// writePieces counts each page that the file takes. Other errors have nowhere left to go.
-func writePieces(file io.Writer, data []byte, pieces *atomic.Int64) {
+// writePieces counts each page that the file takes.
+func writePieces(file io.Writer, data []byte, pieces *atomic.Int64) error {
 	for len(data) > 0 {
 		n, err := file.Write(data[:min(len(data), 4<<10)])
 		switch data = data[n:]; {
@@ -99,9 +105,10 @@ func writePieces(file io.Writer, data []byte, pieces *atomic.Int64) {
 		case errors.Is(err, syscall.EAGAIN): // ssh makes the files that it shares with us non-blocking
 			time.Sleep(time.Millisecond)
 		default:
-			return
+			return err
 		}
 	}
+	return nil
 }
 
 // flush ends a rank's last lines.
