@@ -23,11 +23,13 @@ func TestNetpipeMatchesTheOriginal(t *testing.T) {
 			return " #" + strings.Repeat("0", len(text)-strings.IndexByte(text, '.'))
 		})
 	}
+	// The original prints a line of progress in two pieces, and its other streams could land between them.
+	progressOnly := writeFile(t, t.TempDir()+"/wrapper", "#!/bin/sh\n"+`[ "$PMI_RANK" = 0 ] || exec 2>/dev/null; exec "$@" >/dev/null`)
 	for _, flags := range []string{
 		"", "-l 5 -u 100", "-l 64 -u 300 -p 0", "-l 100 -u 1000 -p 5", "-u 40 -2 -a", "-u 40 -s", "-l 9 -u 96 -i", "-u 100 -i -p 7",
 		"-u 40 -I", "-u 40 -O 1,3", "-u40 -S -a",
 	} {
-		theirs := shape(host.Start(words("mpiexec.mpich -n 2 NPmpich2 -n 3 %s", flags)...))
+		theirs := shape(host.Start(words("mpiexec.mpich -n 2 %s NPmpich2 -n 3 %s", progressOnly, flags)...))
 		if ours := shape(host.Start(words("%s -n 3 %s", netpipe, flags)...)); ours != theirs || ours == "" {
 			t.Errorf("with %q, ours:\n%s\ntheirs:\n%s", flags, ours, theirs)
 		}
