@@ -94,10 +94,14 @@ func (h Request) Cancel() {
 	}
 }
 
-// engineOf returns the engine of the first request that is not zero, or nil.
+// engineOf returns the engine of a request that is not zero, or nil. It looks from both ends,
+// since a loop of WaitAny tends to zero a long slice from one.
 func engineOf[H Handle](handles []H) *Engine {
-	for _, h := range handles {
-		if r := Request(h).r; r != nil {
+	for i := range (len(handles) + 1) / 2 {
+		if r := Request(handles[i]).r; r != nil {
+			return r.engine
+		}
+		if r := Request(handles[len(handles)-1-i]).r; r != nil {
 			return r.engine
 		}
 	}
