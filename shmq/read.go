@@ -68,7 +68,7 @@ func (l *Link) Take(kind wire.Kind, arg, wild uint64, dst []byte) (uint64, uint3
 		if len(chunk) != n {
 			return 0, 0, -1
 		}
-		copy(dst, chunk)
+		cpu.Copy(dst, chunk)
 	}
 	ref := s.ref
 	l.release(s)
@@ -113,7 +113,7 @@ func (l *Link) Next() (wire.Header, bool) {
 func (l *Link) Read(dst []byte) (read int) {
 	r := &l.in
 	for read < len(dst) && (r.slot != nil || l.nextChunk()) {
-		n := copy(dst[read:], r.unread)
+		n := cpu.Copy(dst[read:], r.unread)
 		read += n
 		if n < len(r.unread) {
 			r.unread = r.unread[n:]

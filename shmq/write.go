@@ -133,7 +133,7 @@ func (l *Link) fillChunk(payload []byte) (int, place) {
 	w := &l.out
 	payload = payload[:min(len(payload), w.chunkSize)]
 	if len(w.trayRoom) > 0 && l.hasSlot() {
-		n, at := copy(w.trayRoom, payload), w.trayPlace
+		n, at := cpu.Copy(w.trayRoom, payload), w.trayPlace
 		w.trayRoom, w.trayPlace = w.trayRoom[n:], at+place(n)
 		return n, at
 	}
@@ -145,7 +145,7 @@ func (l *Link) fillChunk(payload []byte) (int, place) {
 	if w.distance.far && n >= streamMin {
 		cpu.Stream(space, payload[:n])
 	} else {
-		copy(space, payload[:n])
+		cpu.Copy(space, payload[:n])
 	}
 	w.bulkWritten += wholeLines(n)
 	return n, inRing

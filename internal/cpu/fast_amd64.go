@@ -30,9 +30,31 @@ func Linger(cycles int)
 // than memory is. That is so on AMD's processors.
 func HasChiplets() bool { return chiplets }
 
-var chiplets = vendor() == 0x68747541 && cpu.X86.HasAVX2 // "Auth"
+var (
+	vendor, signature = identify()
 
-func vendor() uint32
+	chiplets = vendor == 0x68747541 && cpu.X86.HasAVX2 // "Auth"
+	// Go uses REP MOVS on Intel's processors alone. On AMD's it moves another core's lines 5 to 30%
+	// faster from family 26, Zen 5; on earlier ones, some alignments make it crawl.
+	fastStrings = chiplets && cpu.X86.HasERMS && signature>>8&0xf+signature>>20&0xff >= 26
+)
+
+func identify() (vendor, signature uint32)
+
+// Up to longCopy bytes, REP MOVS takes longer to start than it saves.
+const longCopy = 8 << 10
+
+// Copy is copy, for slices that do not overlap and that another core reads or has written.
+func Copy(dst, src []byte) int {
+	if n := min(len(dst), len(src)); n > longCopy && fastStrings {
+		moveString(&dst[0], &src[0], n)
+		return n
+	}
+	return copy(dst, src)
+}
+
+//go:noescape
+func moveString(dst, src *byte, n int)
 
 // Stream is copy, to memory rather than to the cache. dst must start a cache line, and
 // HasChiplets must be true. It orders its stores before later ones.

@@ -25,10 +25,20 @@ count:
 	JNZ  count
 	RET
 
-TEXT ·vendor(SB), NOSPLIT, $0-4
+TEXT ·identify(SB), NOSPLIT, $0-8
 	XORL AX, AX
 	CPUID
-	MOVL BX, ret+0(FP)
+	MOVL BX, vendor+0(FP)
+	MOVL $1, AX
+	CPUID
+	MOVL AX, signature+4(FP)
+	RET
+
+TEXT ·moveString(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ n+16(FP), CX
+	REP; MOVSB
 	RET
 
 TEXT ·stream(SB), NOSPLIT, $0-24

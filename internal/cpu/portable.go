@@ -23,6 +23,9 @@ func Linger(int) {}
 // HasChiplets reports whether Stream can be worth using.
 func HasChiplets() bool { return false }
 
+// Copy is copy.
+func Copy(dst, src []byte) int { return copy(dst, src) }
+
 // Stream is copy.
 func Stream(dst, src []byte) { copy(dst, src) }
 
