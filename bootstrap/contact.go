@@ -53,3 +53,13 @@ func (d Directory) CanShare(a, b int) bool { return d[a].Host == d[b].Host && d[
 func (d Directory) Shares(a, b int) bool {
 	return d[a].Shm.Has(b) && d[b].Shm.Has(a) && d.CanShare(a, b)
 }
+
+// LocalRanks counts the ranks that share memory with one, itself included.
+func (d Directory) LocalRanks(rank int) (count int) {
+	for other := range d {
+		if d.Shares(rank, other) {
+			count++
+		}
+	}
+	return count
+}

@@ -134,7 +134,7 @@ func readSettings(env Env) (Settings, error) {
 		env.flag("MPIWIRE_DEBUG", &s.Debug),
 		env.flag("MPIWIRE_SINGLE_COPY", &singleCopy),
 	)
-	s.NoSingleCopy = !singleCopy
+	s.NoSingleCopy, s.PreferSingleCopy = !singleCopy, singleCopy && env.Get("MPIWIRE_SINGLE_COPY") != ""
 	s.LauncherPID, _ = strconv.Atoi(env.Get("MPIWIRE_LAUNCHER_PID"))
 	s.Cards = strings.FieldsFunc(env.Get("MPICH_COMNIC"), func(r rune) bool { return r == ',' || r == ' ' })
 	if text := env.Get("MPIWIRE_PORTS"); text != "" {

@@ -46,6 +46,15 @@ func TestEnvironments(t *testing.T) {
 	}
 }
 
+func TestSingleCopyIsChosenOnlyWhenSet(t *testing.T) {
+	for value, want := range map[string][2]bool{"": {false, false}, " \r": {false, false}, "0": {true, false}, " On\r": {false, true}} {
+		s, err := readSettings(Env{"MPIWIRE_SINGLE_COPY": value})
+		if err != nil || [2]bool{s.NoSingleCopy, s.PreferSingleCopy} != want {
+			t.Errorf("%q gives %+v, %v", value, s, err)
+		}
+	}
+}
+
 func TestBadEnvironmentsNameTheCause(t *testing.T) {
 	const rooted = byHand + "MPICH_ROOT=a:1 "
 	for env, want := range map[string]string{

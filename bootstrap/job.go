@@ -40,14 +40,15 @@ type Job struct {
 
 // Settings are the variables that mean the same under every launcher.
 type Settings struct {
-	Cards        []string
-	Ports        sock.PortRange
-	Timeout      time.Duration
-	Liveness     time.Duration
-	Stall        time.Duration
-	Sync, Debug  bool
-	NoSingleCopy bool
-	LauncherPID  int
+	Cards       []string
+	Ports       sock.PortRange
+	Timeout     time.Duration
+	Liveness    time.Duration
+	Stall       time.Duration
+	Sync, Debug bool
+	LauncherPID int
+
+	NoSingleCopy, PreferSingleCopy bool // with neither, the faster way for the host is taken
 }
 
 // DefaultSettings are those of an empty environment.

@@ -132,7 +132,8 @@ func (s *slot) chunk() (length int, at place) {
 
 func wholeLines(n int) uint32 { return uint32(n+lineSize-1) &^ (lineSize - 1) }
 
-func bulkSizeFor(localRanks int) int {
+// BulkSizeFor returns the size of each bulk ring among that many ranks.
+func BulkSizeFor(localRanks int) int {
 	share := max(ringBudget/max(localRanks-1, 1), minBulk)
 	return min(1<<(bits.Len(uint(share))-1), maxBulk)
 }

@@ -20,7 +20,7 @@ func NewSegment(localRanks int) (*os.File, error) {
 		return nil, os.NewSyscallError("memfd_create", err)
 	}
 	segment := os.NewFile(uintptr(fd), "segment")
-	err = errors.Join(segment.Chmod(0o600), segment.Truncate(int64(segmentSize(bulkSizeFor(localRanks)))))
+	err = errors.Join(segment.Chmod(0o600), segment.Truncate(int64(segmentSize(BulkSizeFor(localRanks)))))
 	if err == nil {
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, sizeSeals|unix.F_SEAL_SEAL)
 	}

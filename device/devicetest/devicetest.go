@@ -51,6 +51,7 @@ func Patience(d time.Duration) Option { return func(o *options) { o.patience = d
 func Run(t *testing.T, n int, f func(t *testing.T, c *device.Comm), opts ...Option) {
 	t.Helper()
 	o := options{group: n, patience: 3 * time.Second, settings: bootstrap.DefaultSettings()}
+	o.settings.PreferSingleCopy = true // so that a test takes the same paths on every processor
 	for _, opt := range opts {
 		opt(&o)
 	}

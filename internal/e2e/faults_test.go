@@ -134,7 +134,7 @@ func TestSoak(t *testing.T) {
 	for end := time.Now().Add(scaled(8*time.Second, 15*time.Minute)); time.Now().Before(end) && !t.Failed(); seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			rng := rand.New(rand.NewPCG(seed, 0))
-			j := byHand(t, 4, 2, "GOMAXPROCS=%d %s soak %d", 1+rng.IntN(3), ranks, seed).ready()
+			j := byHand(t, 4, 2, "GOMAXPROCS=%d MPIWIRE_SINGLE_COPY=%d %s soak %d", 1+rng.IntN(3), seed%2, ranks, seed).ready()
 			var victims []int
 			for range rng.IntN(12) {
 				time.Sleep(time.Duration(rng.IntN(60)) * time.Millisecond)

@@ -45,10 +45,6 @@ func TestAHugeMessage(t *testing.T) {
 	size := scaled(100*mib+1, 4<<30+1)
 	onEveryPath(t, program("huge %d", size))
 	start(t, "%s huge %d", ranks, size).Exits(0)
-	t.Run("crowded, which makes it a single copy", func(t *testing.T) {
-		testhost.NeedRoot(t, "taskset")
-		byHand(t, 2, 2, "taskset --cpu-list 0 %s huge %d", ranks, size).succeeds(t)
-	})
 }
 
 func TestManyRanks(t *testing.T) {
@@ -89,11 +85,11 @@ func TestContainers(t *testing.T) {
 		"one processor":        "taskset --cpu-list 0",
 	} {
 		t.Run(name, func(t *testing.T) {
-			start(t, "%s run -n 3 %s %s talk", mpiwire, wrapper, ranks).Exits(0, "link 0-1 shm")
+			start(t, "MPIWIRE_SINGLE_COPY=1 %s run -n 3 %s %s talk", mpiwire, wrapper, ranks).Exits(0, "link 0-1 shm")
 		})
 	}
 	t.Run("another user", func(t *testing.T) {
-		start(t, "%s %s run -n 3 %s talk", nobody, mpiwire, ranks).Exits(0, "link 0-1 shm")
+		start(t, "MPIWIRE_SINGLE_COPY=1 %s %s run -n 3 %s talk", nobody, mpiwire, ranks).Exits(0, "link 0-1 shm")
 	})
 }
 

@@ -67,7 +67,7 @@ var paths = []struct {
 	name  string
 	group int
 	env   string
-}{{"shm", 64, ""}, {"shm without single copy", 64, "MPIWIRE_SINGLE_COPY=0"}, {"tcp", 1, ""}}
+}{{"single copy", 64, "MPIWIRE_SINGLE_COPY=1"}, {"ring", 64, "MPIWIRE_SINGLE_COPY=0"}, {"tcp", 1, ""}}
 
 type job []*testhost.Process
 

@@ -64,13 +64,16 @@ type Config struct {
 	// Dial asks, once a peer, for a link. It must not block, and leads to Attach or Break.
 	Dial func(peer int)
 
-	Crowded      bool // the host has more ranks than processors
-	InProcess    bool // other ranks run in this process
-	NoSingleCopy bool
-	Sync         bool          // every send of the user's is synchronous
-	Stall        time.Duration // report a call that waits longer; 0 for never
-	Warn         func(text string)
-	Log          *slog.Logger
+	Crowded   bool // the host has more ranks than processors
+	InProcess bool // other ranks run in this process
+	RingSize  int  // of each link in shared memory
+
+	NoSingleCopy, PreferSingleCopy bool
+
+	Sync  bool          // every send of the user's is synchronous
+	Stall time.Duration // report a call that waits longer; 0 for never
+	Warn  func(text string)
+	Log   *slog.Logger
 }
 
 // Engine is one rank. Its methods may be called from any goroutine.

@@ -15,15 +15,19 @@ const (
 	crowdedCopyMin = 128 << 10
 )
 
+// roomyRing is the size from which a ring holds enough for a rank's whole turn on a processor.
+const roomyRing = 512 << 10
+
 // singleCopyFrom returns the size from which a sender offers a single copy.
 func singleCopyFrom(config Config) int {
+	// On AMD's processors the kernel's one copy takes longer than our two, unless small rings
+	// make crowded ranks take many turns.
+	ringWins := cpu.HasChiplets() && (!config.Crowded || config.RingSize >= roomyRing)
 	switch {
-	case config.NoSingleCopy:
+	case config.NoSingleCopy || ringWins && !config.PreferSingleCopy:
 		return math.MaxInt
 	case config.Crowded:
 		return crowdedCopyMin
-	case cpu.HasChiplets() && !config.InProcess:
-		return math.MaxInt // there, the kernel's one copy takes longer than our two side by side
 	}
 	return singleCopyMin
 }

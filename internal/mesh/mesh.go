@@ -71,11 +71,7 @@ func New(job *bootstrap.Job) *Mesh {
 // Start accepts connections. Links go to the engine, and control connections to adopt.
 func (m *Mesh) Start(world *bootstrap.World, e *engine.Engine, adopt func(rank int, conn net.Conn)) {
 	m.world, m.engine, m.adopt = world, e, adopt
-	for rank := range world.Directory {
-		if m.shares(rank) {
-			m.localRanks++
-		}
-	}
+	m.localRanks = world.Directory.LocalRanks(m.job.Rank)
 	m.server = &handshake.Server{
 		Key: world.Key, Rank: m.job.Rank, Size: m.job.Size, Refused: m.refused,
 		Proven: func(conn net.Conn, hello handshake.Hello, _ handshake.Key) { m.accepted(conn, hello, Direct) },

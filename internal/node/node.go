@@ -18,6 +18,7 @@ import (
 	"github.com/mpiwire/mpiwire/internal/handshake"
 	"github.com/mpiwire/mpiwire/internal/mesh"
 	"github.com/mpiwire/mpiwire/internal/wire"
+	"github.com/mpiwire/mpiwire/shmq"
 )
 
 // Host is the process around a rank.
@@ -106,8 +107,9 @@ func (n *Node) engineConfig() engine.Config {
 	}
 	return engine.Config{
 		Rank: job.Rank, Shared: shared, Dial: n.Mesh.Connect,
-		Crowded: rivals > runtime.NumCPU(), InProcess: n.host.InProcess,
-		NoSingleCopy: job.NoSingleCopy, Sync: job.Sync, Stall: job.Stall, Warn: job.Warn, Log: job.Log,
+		Crowded: rivals > runtime.NumCPU(), InProcess: n.host.InProcess, RingSize: shmq.BulkSizeFor(directory.LocalRanks(job.Rank)),
+		NoSingleCopy: job.NoSingleCopy, PreferSingleCopy: job.PreferSingleCopy,
+		Sync: job.Sync, Stall: job.Stall, Warn: job.Warn, Log: job.Log,
 	}
 }
 
