@@ -1,5 +1,7 @@
 package collective
 
+import "github.com/mpiwire/mpiwire/internal/cpu"
+
 // Records travel by Bruck's algorithm. Write the distance from a record's source to its destination
 // in base hopRadix: each round takes it as far as one digit says. So a rank talks to a few others
 // a round, and up to hopRadix ranks need one round.
@@ -28,7 +30,7 @@ func (c *Comm) Alltoall(parts [][]byte, signature uint32, grow Grow) ([]int, err
 	lengths := c.place(grow, parts)
 	c.receiveLarge()
 	c.sendLarge(parts, c.byHost())
-	copy(c.records[c.rank].data, parts[c.rank])
+	cpu.Copy(c.records[c.rank].data, parts[c.rank])
 	return lengths, c.end(c.wait(nil))
 }
 

@@ -1,5 +1,7 @@
 package collective
 
+import "github.com/mpiwire/mpiwire/internal/cpu"
+
 // Gather gives the root every rank's part, and returns their lengths there.
 func (c *Comm) Gather(part []byte, root int, signature uint32, grow Grow) (lengths []int, err error) {
 	if err := c.begin(gather, root, signature); err != nil {
@@ -41,7 +43,7 @@ func (c *Comm) bundleUp(part []byte, t *tree) ([]byte, error) {
 func (c *Comm) placeWithOwn(part []byte, grow Grow) []int {
 	sources := [1][]byte{part}
 	lengths := c.place(grow, sources[:])
-	copy(c.records[c.rank].data, sources[0])
+	cpu.Copy(c.records[c.rank].data, sources[0])
 	return lengths
 }
 
@@ -138,7 +140,7 @@ func (c *Comm) Scatter(parts [][]byte, root int, signature uint32, grow Grow) er
 			parts[i] = apart(part, result)
 		}
 		c.sendLarge(parts, l)
-		copy(result, parts[root])
+		cpu.Copy(result, parts[root])
 	case own.large():
 		c.startRecv(result, root)
 	default:

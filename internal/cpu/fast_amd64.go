@@ -34,7 +34,7 @@ var (
 	vendor, signature = identify()
 
 	chiplets = vendor == 0x68747541 && cpu.X86.HasAVX2 // "Auth"
-	// Go uses REP MOVS on Intel's processors alone. On AMD's it moves another core's lines 5 to 30%
+	// Go uses REP MOVS on Intel's processors alone. On AMD's it moves a message 5 to 30%
 	// faster from family 26, Zen 5; on earlier ones, some alignments make it crawl.
 	fastStrings = chiplets && cpu.X86.HasERMS && signature>>8&0xf+signature>>20&0xff >= 26
 )
@@ -44,7 +44,7 @@ func identify() (vendor, signature uint32)
 // Up to longCopy bytes, REP MOVS takes longer to start than it saves.
 const longCopy = 8 << 10
 
-// Copy is copy, for slices that do not overlap and that another core reads or has written.
+// Copy is copy, for slices that may be long and do not overlap.
 func Copy(dst, src []byte) int {
 	if n := min(len(dst), len(src)); n > longCopy && fastStrings {
 		moveString(&dst[0], &src[0], n)

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"github.com/mpiwire/mpiwire/internal/cpu"
 	"github.com/mpiwire/mpiwire/internal/match"
 )
 
@@ -158,7 +159,7 @@ func (e *Engine) pair(r *request, m *message) {
 		e.freeMessage(m)
 		e.fetch(r)
 	default:
-		copy(r.buf, m.data)
+		cpu.Copy(r.buf, m.data)
 		if m.kind == kindSync {
 			e.answer(m.from, kindTaken, m.ref, 0)
 		}
