@@ -11,7 +11,7 @@ const (
 	minBlock       = 2 << 10
 	// How much of its share a rank reduces at a time. In shared memory, what matters is that all
 	// the copies stay in the cache; between hosts, that there are few round trips.
-	localBlock  = 32 << 10
+	localBlock  = 64 << 10
 	remoteBlock = 128 << 10
 )
 
