@@ -11,6 +11,7 @@ package device
 import (
 	"context"
 
+	"github.com/mpiwire/mpiwire/internal/codec"
 	"github.com/mpiwire/mpiwire/internal/collective"
 	"github.com/mpiwire/mpiwire/internal/engine"
 	"github.com/mpiwire/mpiwire/internal/node"
@@ -48,6 +49,7 @@ type PeerError = wire.PeerError
 type Comm struct {
 	ep          engine.Endpoint
 	collectives *collective.Comm
+	codec       *codec.Codec
 	node        *node.Node
 }
 
@@ -55,7 +57,7 @@ type Comm struct {
 func World(n *node.Node) *Comm { return newComm(n, n.Engine.World()) }
 
 func newComm(n *node.Node, g *engine.Group) *Comm {
-	return &Comm{ep: engine.Endpoint{Group: g}, collectives: collective.New(g, n.Directory.Shares, n.GiveUp), node: n}
+	return &Comm{ep: engine.Endpoint{Group: g}, collectives: collective.New(g, n.Directory.Shares, n.GiveUp), codec: new(codec.Codec), node: n}
 }
 
 // Rank returns the caller's rank, from 0 to Size-1.

@@ -148,6 +148,7 @@ func TestValues(t *testing.T) {
 		ok(t, c.BcastValue(&got, 0))
 		equal(t, got, value{Name: "b"})
 		is(t, errOf(c.RecvValue(got, 0, 0)), device.ErrInvalid)
+		is(t, c.SendValue(nil, 0, 0), device.ErrInvalid)
 		is(t, c.SendValue(func() {}, 0, 0), device.ErrInvalid)
 		is(t, c.SendValue((*value)(nil), 0, 0), device.ErrInvalid)
 

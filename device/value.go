@@ -1,8 +1,6 @@
 package device
 
 import (
-	"bytes"
-	"encoding/gob"
 	"fmt"
 	"reflect"
 )
@@ -66,16 +64,16 @@ func (c *Comm) encode(v any) ([]byte, error) {
 	if value := reflect.ValueOf(v); value.Kind() == reflect.Pointer && value.IsNil() {
 		return nil, fmt.Errorf("rank %d: %w: cannot send a nil %T", c.Rank(), ErrInvalid, v)
 	}
-	var message bytes.Buffer
-	if err := gob.NewEncoder(&message).Encode(v); err != nil {
+	message, err := c.codec.Encode(v)
+	if err != nil {
 		return nil, fmt.Errorf("rank %d: %w: cannot send %T: %w", c.Rank(), ErrInvalid, v, err)
 	}
-	return message.Bytes(), nil
+	return message, nil
 }
 
 func (c *Comm) decode(message []byte, p any, source int) error {
 	reflect.ValueOf(p).Elem().SetZero() // gob leaves out zero fields
-	if err := gob.NewDecoder(bytes.NewReader(message)).Decode(p); err != nil {
+	if err := c.codec.Decode(message, p); err != nil {
 		return fmt.Errorf("rank %d: cannot store the message from rank %d through %T, which needs one from SendValue of such a type: %w", c.Rank(), source, p, err)
 	}
 	return nil

@@ -6,9 +6,9 @@ import (
 	"fmt"
 )
 
-// Version covers the handshake, the frames and the segment layout.
+// Version covers the handshake, the frames, the segment layout and encoded values.
 // Ranks of different versions refuse each other.
-const Version = 2
+const Version = 3
 
 // MaxPayload bounds a frame, so that no frame holds a link for long.
 const MaxPayload = 1 << 20
