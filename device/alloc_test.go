@@ -15,11 +15,11 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 	const warmUp, runs = 50, 200
 	for _, layout := range layouts[:4] {
 		devicetest.Run(t, layout.ranks, func(t *testing.T, c *device.Comm) {
-			peer := c.Size() - 1 - c.Rank()
+			peer, bound := c.Size()-1-c.Rank(), c.WithContext(t.Context())
 			for _, size := range []int{0, 8, 300, 40 * kib, mib} {
 				out, in := make([]byte, size), make([]byte, size)
 				step := func() {
-					receive := c.Irecv(in, peer, 0)
+					receive := bound.Irecv(in, peer, 0)
 					ok(t, c.Send(out, peer, 0))
 					ok(t, errOf(receive.Wait()))
 					send := c.Isend(out, peer, 1)

@@ -1,6 +1,7 @@
 package device_test
 
 import (
+	"context"
 	"errors"
 	"math/rand/v2"
 	"slices"
@@ -180,5 +181,24 @@ func TestWaitAnyGivesEachRequestOnceWhileTheSliceChanges(t *testing.T) {
 		}
 		i, _, _ := device.WaitAny(requests)
 		equal(s.T, i, -1)
+	})
+}
+
+func TestAContextCancelsHoweverOftenItWasUsedBefore(t *testing.T) {
+	everyLayout(t, func(t *testing.T, c *device.Comm) {
+		for try := range 1500 {
+			ctx, cancel := context.WithCancel(t.Context())
+			bound := c.WithContext(ctx)
+			for range try % 4 {
+				request := bound.Irecv(nil, c.Rank(), 0)
+				ok(t, c.Send(nil, c.Rank(), 0))
+				ok(t, errOf(request.Wait()))
+			}
+			first, second := bound.Irecv(nil, c.Rank(), 0), bound.Irecv(nil, c.Rank(), 1)
+			ok(t, c.Send(nil, c.Rank(), 0))
+			cancel()
+			ok(t, errOf(first.Wait()))
+			is(t, errOf(second.Wait()), context.Canceled)
+		}
 	})
 }

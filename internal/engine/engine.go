@@ -102,6 +102,7 @@ type Engine struct {
 	unexpected match.Messages[message]
 	claimed    match.Messages[message] // by Mprobe, and not yet received
 	scopes     map[<-chan struct{}]*scope
+	met        map[<-chan struct{}]bool // contexts that have had a scope
 
 	lanes    []*lane // by descriptor
 	rings    []*lane // those in shared memory; replaced, never edited, as the poller peeks unlocked
@@ -151,7 +152,7 @@ func New(config Config) (*Engine, error) {
 		config: config, events: events, credit: eagerBudget / size,
 		tick: time.NewTimer(backgroundTick), summons: make(chan struct{}, 1), stopped: make(chan struct{}),
 		peers: make([]peer, size), epoch: 1, singleCopyFrom: singleCopyFrom(config),
-		scopes: map[<-chan struct{}]*scope{}, ended: map[uint64]error{},
+		scopes: map[<-chan struct{}]*scope{}, met: map[<-chan struct{}]bool{}, ended: map[uint64]error{},
 	}
 	for rank := range e.peers {
 		p := &e.peers[rank]

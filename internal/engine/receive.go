@@ -103,7 +103,7 @@ func (e *Engine) queueOf(r *request) *match.Receives[request] {
 func (e *Engine) unpost(r *request) {
 	e.queueOf(r).Remove(&r.entry)
 	if r.scope != nil {
-		r.scope.remove(r)
+		e.unbind(r)
 	}
 }
 

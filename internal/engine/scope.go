@@ -2,11 +2,17 @@ package engine
 
 import "context"
 
-// scope holds the posted requests that one context.Context cancels.
-// It lasts as long as that context, so that posting under it allocates nothing.
+// maxMet bounds the contexts that are remembered as having been used once.
+const maxMet = 1 << 10
+
+// scope holds the posted requests that one context.Context cancels. A context is often made for
+// one call, and canceling it starts a goroutine for a scope, so its first scope ends when empty.
+// The second lasts as long as the context, so that posting under it allocates nothing.
 type scope struct {
 	requests []*request
+	done     <-chan struct{}
 	stop     func() bool
+	lasting  bool
 }
 
 // bind puts a posted request under ctx.
@@ -28,12 +34,15 @@ func (e *Engine) bind(r *request, ctx context.Context) {
 }
 
 func (e *Engine) newScope(ctx context.Context) *scope {
-	s := new(scope)
-	e.scopes[ctx.Done()] = s
+	s := &scope{done: ctx.Done(), lasting: e.met[ctx.Done()]}
+	if len(e.met) == maxMet {
+		clear(e.met)
+	}
+	e.scopes[s.done], e.met[s.done] = s, true
 	s.stop = context.AfterFunc(ctx, func() {
 		e.mu.Lock()
 		defer e.mu.Unlock()
-		delete(e.scopes, ctx.Done())
+		delete(e.scopes, s.done)
 		for len(s.requests) > 0 {
 			e.withdraw(s.requests[0], ctx.Err())
 		}
@@ -41,8 +50,13 @@ func (e *Engine) newScope(ctx context.Context) *scope {
 	return s
 }
 
-func (s *scope) remove(r *request) {
+// unbind takes a request out of its scope.
+func (e *Engine) unbind(r *request) {
+	s := r.scope
 	last := s.requests[len(s.requests)-1]
 	s.requests[r.scopeIndex], last.scopeIndex = last, r.scopeIndex
 	s.requests, r.scope = s.requests[:len(s.requests)-1], nil
+	if len(s.requests) == 0 && !s.lasting && s.stop() {
+		delete(e.scopes, s.done)
+	}
 }

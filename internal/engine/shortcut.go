@@ -117,7 +117,7 @@ func (e *Engine) takePosted(l *lane, w *waiter) bool {
 		}
 		e.posted.Remove(found)
 		if r.scope != nil {
-			r.scope.remove(r)
+			e.unbind(r)
 		}
 		r.peer, r.tag, r.size = p, key.Tag(), n
 		raceAcquire()
