@@ -62,6 +62,12 @@ func TestRanksThatWaitInDifferentCollectivesFindOut(t *testing.T) {
 		call  func(*device.Comm) error
 	}{
 		{2, "has called Bcast with root", func(c *device.Comm) error { return c.Bcast(nil, 1-c.Rank()) }},
+		{2, "has called Bcast with root", func(c *device.Comm) error { return c.Bcast(make([]byte, mib), c.Rank()) }},
+		{5, "has called Bcast with root", func(c *device.Comm) error { return c.Bcast(make([]byte, 4*mib), c.Rank()) }},
+		{2, "has called Gather with root", func(c *device.Comm) error {
+			_, _, err := device.Gather(c, nil, make([]byte, mib), 1-c.Rank())
+			return err
+		}},
 		{16, "instead", oneApart(alltoall, (*device.Comm).Barrier)},
 		{16, "instead", oneApart((*device.Comm).Barrier, alltoall)},
 		// Rank 1 sends its part to rank 2, who does not want it, and then waits for rank 0, who waits for that part.
@@ -84,6 +90,28 @@ func TestRanksThatWaitInDifferentCollectivesFindOut(t *testing.T) {
 	}
 }
 
+// Where hosts interleave, the two kinds of reduction take different trees.
+func TestRanksThatWaitInDifferentReductionsFindOut(t *testing.T) {
+	for _, choice := range []int{0b0001, 0b0100, 0b0110} { // a bit for each rank
+		t.Run(fmt.Sprintf("%04b", choice), func(t *testing.T) {
+			t.Parallel()
+			devicetest.Run(t, 4, func(t *testing.T, world *device.Comm) {
+				c, err := world.Split(0, world.Rank()%2)
+				ok(t, err)
+				if sum := []int{1}; choice>>c.Rank()&1 == 0 {
+					err = device.Allreduce(c, sum, sum, device.Sum)
+				} else {
+					err = device.AllreduceFunc(c, sum, sum, func(a, b int) int { return a + b })
+				}
+				if err == nil || !strings.Contains(err.Error(), "another type or operator") {
+					t.Errorf("got %v", err)
+				}
+				_ = world.Barrier() // a rank that finalized would give the others an error of another kind
+			}, devicetest.ShmGroup(2), patient)
+		})
+	}
+}
+
 func TestALongWaitInACollectiveIsNoMistake(t *testing.T) {
 	t.Parallel()
 	devicetest.Run(t, 4, func(t *testing.T, c *device.Comm) {
@@ -92,6 +120,12 @@ func TestALongWaitInACollectiveIsNoMistake(t *testing.T) {
 		}
 		ok(t, device.Reduce(c, []int{1}, []int{0}, device.Sum, 0))
 		ok(t, c.Barrier())
+		if c.Rank() == 2 {
+			time.Sleep(2500 * time.Millisecond) // now they ask from sends
+		}
+		for _, root := range []int{0, 1} {
+			ok(t, c.Bcast(make([]byte, 4*mib), root))
+		}
 	}, devicetest.TCP(), patient)
 }
 

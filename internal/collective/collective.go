@@ -81,9 +81,9 @@ func (c *Comm) begin(k kind, root int, detail uint32) error {
 		return c.Abandon(errOverlap)
 	}
 	if c.root = root; k.hasRoot() {
-		c.ep.Begin(int(k), root)
+		c.ep.Begin(int(k), root, detail)
 	} else {
-		c.ep.Begin(int(k), -1)
+		c.ep.Begin(int(k), -1, detail)
 	}
 	c.tag = int(k)<<kindShift | int((uint32(root)+detail*0x9e3779b1)%largeBit)
 	if root < 0 || root >= c.size {

@@ -1,5 +1,7 @@
 package engine
 
+import "slices"
+
 // fifo is a queue that allocates only to grow.
 type fifo[T any] struct {
 	items       []T // a power of two
@@ -53,6 +55,9 @@ func (t *refTable) get(ref uint32, op operation) *request {
 	}
 	return t.requests[ref]
 }
+
+// find returns the ref of a request, or -1.
+func (t *refTable) find(r *request) int { return slices.Index(t.requests, r) }
 
 // remove frees a ref. The caller inherits its hold.
 func (t *refTable) remove(ref uint32) {

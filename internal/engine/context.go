@@ -12,11 +12,14 @@ var errFreed = fmt.Errorf("%w: the communicator has been freed", ErrInvalid)
 type call struct {
 	number     uint64 // how many the communicator has begun
 	name, root int    // an index into Group.names; a rank, or -1
+	detail     uint32 // whatever else the ranks must agree on
 }
 
 // Begin says which of the named collectives the group is about to carry, and its root, or -1.
 // It takes no lock: others read the call only while its goroutine is parked.
-func (g *Group) Begin(name, root int) { g.call = call{g.call.number + 1, name, root} }
+func (g *Group) Begin(name, root int, detail uint32) {
+	g.call = call{g.call.number + 1, name, root, detail}
+}
 
 func (c call) describe(names []string) string {
 	name := names[c.name%len(names)]

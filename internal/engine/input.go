@@ -174,6 +174,8 @@ func (e *Engine) control(p *peer, h wire.Header, n *note) error {
 		e.peerLeft(p, h)
 	case kindAsk:
 		e.asked(p, h.Arg)
+	case kindRecall:
+		e.recalled(p, h.Ref)
 	case kindInCall:
 		e.compareCalls(p, h, n)
 	default:

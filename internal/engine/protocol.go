@@ -25,9 +25,10 @@ const (
 	kindCredit  // Arg bytes of credit come back
 	kindGoodbye // no envelope follows; Arg is 1 + the first rank that it knew to be dead, or 0
 
-	// Between ranks that have waited long in a collective. Arg is the context.
+	// Between ranks that have waited long in a collective. For the first two, Arg is the context.
 	kindAsk    // which call are you in?
-	kindInCall // Ref is its name; note: its number, its root
+	kindInCall // Ref is its detail; note: its number, its name<<32 | its root
+	kindRecall // refuse the offer with this Ref, as our calls differ
 )
 
 // Why an envelope was refused.

@@ -49,7 +49,7 @@ func (e *Engine) Alone() {
 
 func (e *Engine) checkWaiters() {
 	e.mu.Lock()
-	e.askSources()
+	e.askPeers()
 	var warning string
 	if reason := e.reasonToWarn(); reason != "" {
 		warning = reason + "; it " + e.report()
