@@ -15,6 +15,7 @@ func (c *Comm) SendValue(v any, dst, tag int) error {
 }
 
 // RecvValue receives what [Comm.SendValue] sent into *p, which it zeroes first.
+// A message whose type does not fit is consumed, and gives an error.
 func (c *Comm) RecvValue(p any, src, tag int) (Status, error) {
 	if err := c.checkPointer(p); err != nil {
 		return Status{}, err
@@ -74,7 +75,7 @@ func (c *Comm) encode(v any) ([]byte, error) {
 func (c *Comm) decode(message []byte, p any, source int) error {
 	reflect.ValueOf(p).Elem().SetZero() // gob leaves out zero fields
 	if err := c.codec.Decode(message, p); err != nil {
-		return fmt.Errorf("rank %d: cannot store the message from rank %d through %T, which needs one from SendValue of such a type: %w", c.Rank(), source, p, err)
+		return fmt.Errorf("rank %d: the message from rank %d is not a value that fits a %T: %w", c.Rank(), source, p, err)
 	}
 	return nil
 }

@@ -76,7 +76,7 @@ func defineJobFlags(flags *flag.FlagSet, job *launch.Job) {
 		job.Env = append(job.Env, entry)
 		return nil
 	})
-	flags.Func("bind-to", "`core` gives each rank one processor; none, the default, leaves them free", func(to string) error {
+	flags.Func("bind-to", "`core|none`: core gives each rank one processor; none, the default, leaves them free", func(to string) error {
 		if job.BindCores = strings.EqualFold(to, "core"); !job.BindCores && !strings.EqualFold(to, "none") {
 			return errors.New("say core or none")
 		}

@@ -13,6 +13,7 @@ func TestAStallExplainsItself(t *testing.T) {
 	for line, want := range map[string]string{
 		ranks + " stuck ssend":                    "blocked: Ssend" + site + "synchronous send of 5 bytes to rank 1, tag 3\n  unmatched message: 5 bytes from rank 1, tag 3",
 		ranks + " stuck tag":                      "blocked: Recv" + site + "receive of up to 5 bytes from rank 1, tag 42\n  unmatched message: 5 bytes from rank 1, tag 24",
+		ranks + " stuck value":                    "blocked: RecvValue" + site + "wait for a message from rank 1, tag 6",
 		"MPIWIRE_SYNC=1 " + ranks + " stuck send": "blocked: Send" + site + "synchronous send",
 	} {
 		byHand(t, 2, 2, "MPIWIRE_STALL=300ms %s", line)[0].Await("rank 0 has stalled for over 300ms; it is waiting\n  " + want)

@@ -73,33 +73,36 @@ func (e *Engine) pendingRequests(yield func(*request) bool) {
 }
 
 func (w *waiter) describe() string {
-	text := w.call
+	text, where := w.call, ""
+	if w.isTired {
+		text, where = w.callSite()
+		where += fmt.Sprintf(", for %v", time.Since(w.since).Round(100*time.Millisecond))
+	}
 	if g := w.first.group; g.carriesCollectives() {
 		text = g.call.describe(g.names)
 	}
-	if w.isTired {
-		text += fmt.Sprintf("%s, for %v", callSite(w.callers[:w.depth]), time.Since(w.since).Round(100*time.Millisecond))
-	}
+	text += where
 	if w.first.holds == 0 {
 		return text + fmt.Sprintf(": %d requests", w.pending)
 	}
 	return text + ": " + w.first.describe()
 }
 
-// callSite names the innermost caller outside the library.
-func callSite(callers []uintptr) string {
+// callSite names the call that the program made, which may be built on w.call, and says where.
+func (w *waiter) callSite() (call, where string) {
 	const library = "github.com/mpiwire/mpiwire/"
-	frames := runtime.CallersFrames(callers)
-	for {
-		frame, more := frames.Next()
-		name, ours := strings.CutPrefix(frame.Function, library)
-		if !ours || !strings.HasPrefix(name, "device.") && !strings.HasPrefix(name, "internal/") {
-			return fmt.Sprintf(" at %s:%d", frame.File, frame.Line)
-		}
-		if !more {
-			return ""
+	call, frames := w.call, runtime.CallersFrames(w.callers[:w.depth])
+	for more := true; more; {
+		var frame runtime.Frame
+		frame, more = frames.Next()
+		if name, ok := strings.CutPrefix(frame.Function, library+"device."); ok {
+			name = strings.TrimSuffix(name, "[...]")
+			call = name[strings.LastIndex(name, ".")+1:]
+		} else if !strings.HasPrefix(frame.Function, library+"internal/") {
+			return call, fmt.Sprintf(" at %s:%d", frame.File, frame.Line)
 		}
 	}
+	return call, ""
 }
 
 func (r *request) describe() string {
@@ -115,7 +118,7 @@ func (r *request) describe() string {
 	case r.op == opReceive && !r.group.carriesCollectives():
 		return fmt.Sprintf("receive of up to %d bytes from %s", len(r.buf), envelope)
 	case r.op != opSend:
-		return "a message from " + envelope
+		return "wait for a message from " + envelope
 	case r.sync:
 		return fmt.Sprintf("synchronous send of %d bytes to %s", len(r.buf), envelope)
 	case r.held:

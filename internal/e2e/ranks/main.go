@@ -128,6 +128,8 @@ func stuck(c *device.Comm) {
 	case "tag":
 		must(c.Send(make([]byte, 5), peer, 24))
 		got(c.Recv(make([]byte, 5), peer, 42))
+	case "value":
+		got(c.RecvValue(new(int), peer, 6))
 	case "alone":
 		if c.Rank() == 1 {
 			got(c.Recv(nil, device.AnySource, 0))
