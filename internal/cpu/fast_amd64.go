@@ -45,6 +45,7 @@ func identify() (vendor, signature uint32)
 const longCopy = 8 << 10
 
 // Copy is copy, for slices that may be long and do not overlap.
+// REP MOVS stores in any order, but all before a later Publish.
 func Copy(dst, src []byte) int {
 	if n := min(len(dst), len(src)); n > longCopy && fastStrings {
 		moveString(&dst[0], &src[0], n)
