@@ -137,6 +137,7 @@ func (t *table) addCalls() {
 	} {
 		t.add("bounce {size} with "+call[1], own(call[0]), at(8, mib)...)
 	}
+	t.add("bounce of a small struct with SendValue", own("struct"), at(0)...)
 	t.add("Split", own("split"), at(0)...)
 	t.add("WaitAny over {count}", own("waitany"), at(100, 10_000)...)
 	for _, pattern := range [][2]string{

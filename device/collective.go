@@ -1,7 +1,5 @@
 package device
 
-import "reflect"
-
 // Every rank of a communicator calls its collectives in the same order, one at a time.
 // An error or a death ends that communicator's collectives, on every rank.
 
@@ -11,23 +9,18 @@ func (c *Comm) Barrier() error { return c.collectives.Barrier() }
 // Bcast copies the root's buf into every other rank's, which must have the same length.
 func (c *Comm) Bcast(buf []byte, root int) error { return c.collectives.Bcast(buf, root) }
 
-// signature is equal on ranks that use the same kind and size of element.
-func signature[T any]() uint32 {
-	return uint32(sizeOf[T]())<<5 | uint32(reflect.TypeFor[T]().Kind())
-}
-
 // Gather appends every rank's part to the root's buf, in rank order, and returns that with the
 // number of elements in each part. The other ranks get buf and nil.
 func Gather[T any](c *Comm, buf, part []T, root int) (all []T, counts []int, err error) {
 	all = buf
-	counts, err = c.collectives.Gather(Bytes(part), root, signature[T](), func(n int) []byte { return extend(&all, n) })
+	counts, err = c.collectives.Gather(Bytes(part), root, elementType[T](), func(n int) []byte { return extend(&all, n) })
 	return gathered(buf, all, counts, err)
 }
 
 // Allgather is [Gather] with every rank as the root.
 func Allgather[T any](c *Comm, buf, part []T) (all []T, counts []int, err error) {
 	all = buf
-	counts, err = c.collectives.Allgather(Bytes(part), signature[T](), func(n int) []byte { return extend(&all, n) })
+	counts, err = c.collectives.Allgather(Bytes(part), elementType[T](), func(n int) []byte { return extend(&all, n) })
 	return gathered(buf, all, counts, err)
 }
 
@@ -36,7 +29,7 @@ func Allgather[T any](c *Comm, buf, part []T) (all []T, counts []int, err error)
 func Alltoall[T any](c *Comm, buf []T, parts [][]T) (all []T, counts []int, err error) {
 	all = buf
 	var few [8][]byte
-	counts, err = c.collectives.Alltoall(views(few[:0], parts), signature[T](), func(n int) []byte { return extend(&all, n) })
+	counts, err = c.collectives.Alltoall(views(few[:0], parts), elementType[T](), func(n int) []byte { return extend(&all, n) })
 	return gathered(buf, all, counts, err)
 }
 
@@ -44,7 +37,7 @@ func Alltoall[T any](c *Comm, buf []T, parts [][]T) (all []T, counts []int, err 
 func Scatter[T any](c *Comm, buf []T, parts [][]T, root int) ([]T, error) {
 	all := buf
 	var few [8][]byte
-	err := c.collectives.Scatter(views(few[:0], parts), root, signature[T](), func(n int) []byte { return extend(&all, n) })
+	err := c.collectives.Scatter(views(few[:0], parts), root, elementType[T](), func(n int) []byte { return extend(&all, n) })
 	if err != nil {
 		return buf, err
 	}

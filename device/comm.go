@@ -11,7 +11,6 @@ package device
 import (
 	"context"
 
-	"github.com/mpiwire/mpiwire/internal/codec"
 	"github.com/mpiwire/mpiwire/internal/collective"
 	"github.com/mpiwire/mpiwire/internal/engine"
 	"github.com/mpiwire/mpiwire/internal/node"
@@ -49,7 +48,6 @@ type PeerError = wire.PeerError
 type Comm struct {
 	ep          engine.Endpoint
 	collectives *collective.Comm
-	codec       *codec.Codec
 	node        *node.Node
 }
 
@@ -57,7 +55,7 @@ type Comm struct {
 func World(n *node.Node) *Comm { return newComm(n, n.Engine.World()) }
 
 func newComm(n *node.Node, g *engine.Group) *Comm {
-	return &Comm{ep: engine.Endpoint{Group: g}, collectives: collective.New(g, n.Directory.Shares, n.GiveUp), codec: new(codec.Codec), node: n}
+	return &Comm{ep: engine.Endpoint{Group: g}, collectives: collective.New(g, n.Directory.Shares), node: n}
 }
 
 // Rank returns the caller's rank, from 0 to Size-1.

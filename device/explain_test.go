@@ -27,7 +27,7 @@ func TestAnErrorMakesTheMistakePlain(t *testing.T) {
 		},
 		"called Finalize, and has not joined Allreduce":         {sum, nothing},
 		"called Finalize, and has not joined Bcast with root 1": {bcast(1), nothing},
-		"another length than this rank's 8 bytes": {
+		"has called Bcast with root 1 (8 bytes)": {
 			func(c *device.Comm) error { return c.Bcast(make([]byte, 8), 1) }, bcast(1),
 		},
 		"rank 1 has made a collective call that this rank has not": {
@@ -68,10 +68,10 @@ func TestRanksThatWaitInDifferentCollectivesFindOut(t *testing.T) {
 			_, _, err := device.Gather(c, nil, make([]byte, mib), 1-c.Rank())
 			return err
 		}},
-		{16, "instead", oneApart(alltoall, (*device.Comm).Barrier)},
-		{16, "instead", oneApart((*device.Comm).Barrier, alltoall)},
+		{16, "has called Alltoall (int)", oneApart(alltoall, (*device.Comm).Barrier)},
+		{16, "has called Alltoall (int)", oneApart((*device.Comm).Barrier, alltoall)},
 		// Rank 1 sends its part to rank 2, who does not want it, and then waits for rank 0, who waits for that part.
-		{3, "rank 1 has made another call, or given another root, and has gone on to Bcast with root 0", func(c *device.Comm) error {
+		{3, "rank 1 has called Reduce with root 2 (8 bytes, int, Sum)", func(c *device.Comm) error {
 			err := device.Reduce(c, []int{1}, []int{0}, device.Sum, c.Rank()%2*2)
 			return errors.Join(err, c.Bcast(nil, 0))
 		}},
@@ -103,7 +103,7 @@ func TestRanksThatWaitInDifferentReductionsFindOut(t *testing.T) {
 				} else {
 					err = device.AllreduceFunc(c, sum, sum, func(a, b int) int { return a + b })
 				}
-				if err == nil || !strings.Contains(err.Error(), "another type or operator") {
+				if err == nil || !strings.Contains(err.Error(), "Allreduce (8 bytes, int, a function)") {
 					t.Errorf("got %v", err)
 				}
 				_ = world.Barrier() // a rank that finalized would give the others an error of another kind
@@ -116,12 +116,12 @@ func TestALongWaitInACollectiveIsNoMistake(t *testing.T) {
 	t.Parallel()
 	devicetest.Run(t, 4, func(t *testing.T, c *device.Comm) {
 		if c.Rank() == 2 {
-			time.Sleep(2500 * time.Millisecond) // the others ask after a second, from this call and the next
+			time.Sleep(700 * time.Millisecond) // the others ask meanwhile, from this call and the next
 		}
 		ok(t, device.Reduce(c, []int{1}, []int{0}, device.Sum, 0))
 		ok(t, c.Barrier())
 		if c.Rank() == 2 {
-			time.Sleep(2500 * time.Millisecond) // now they ask from sends
+			time.Sleep(700 * time.Millisecond) // now they ask from sends
 		}
 		for _, root := range []int{0, 1} {
 			ok(t, c.Bcast(make([]byte, 4*mib), root))
@@ -132,7 +132,7 @@ func TestALongWaitInACollectiveIsNoMistake(t *testing.T) {
 // In a binomial tree of four, rank 3 hears from rank 2 whether the root is 0 or 1.
 func TestAnotherRootIsNamed(t *testing.T) {
 	devicetest.Run(t, 4, func(t *testing.T, c *device.Comm) {
-		const want = "rank 2 has given root 0, and this rank root 1"
+		const want = "rank 3 has called Bcast with root 1 (0 bytes), and rank 2 has called Bcast with root 0"
 		if err := c.Bcast(nil, c.Rank()/3); c.Rank() == 3 && (err == nil || !strings.Contains(err.Error(), want)) {
 			t.Errorf("got %v, want %q", err, want)
 		}

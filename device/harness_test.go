@@ -2,6 +2,7 @@ package device_test
 
 import (
 	"errors"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -19,11 +20,13 @@ const (
 // patient keeps a slow or emulated machine from looking like a deadlock.
 var patient = devicetest.Patience(time.Minute)
 
-var layouts = []struct {
+type layout struct {
 	name    string
 	ranks   int
 	options []devicetest.Option
-}{
+}
+
+var layouts = []layout{
 	{"self", 1, nil},
 	{"shm", 2, nil},
 	{"shm without single copy", 2, []devicetest.Option{devicetest.NoSingleCopy()}},
@@ -34,8 +37,19 @@ var layouts = []struct {
 func everyLayout(t *testing.T, f func(*testing.T, *device.Comm)) {
 	t.Helper()
 	for _, layout := range layouts {
-		t.Run(layout.name, func(t *testing.T) { devicetest.Run(t, layout.ranks, f, append(layout.options, patient)...) })
+		runLayout(t, layout, f)
 	}
+}
+
+func runLayout(t *testing.T, l layout, f func(*testing.T, *device.Comm)) {
+	t.Helper()
+	t.Run(l.name, func(t *testing.T) { devicetest.Run(t, l.ranks, f, append(l.options, patient)...) })
+}
+
+func onBothTransports(t *testing.T, ranks int, f func(*testing.T, *device.Comm)) {
+	t.Helper()
+	runLayout(t, layout{"shm", ranks, nil}, f)
+	runLayout(t, layout{"tcp", ranks, []devicetest.Option{devicetest.TCP()}}, f)
 }
 
 // side is one end of a conversation. Its signals go by another communicator.
@@ -96,6 +110,13 @@ func is(t *testing.T, err, want error) {
 	t.Helper()
 	if !errors.Is(err, want) {
 		t.Fatalf("got error %v, want %v", err, want)
+	}
+}
+
+func contains(t *testing.T, err error, want string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), want) {
+		t.Fatalf("got error %v, want %q in it", err, want)
 	}
 }
 

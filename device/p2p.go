@@ -19,7 +19,7 @@ func (c *Comm) Recv(buf []byte, src, tag int) (Status, error) {
 }
 
 // Sendrecv sends and receives at once, so that ranks which do it in a ring cannot deadlock.
-// The two buffers must not overlap.
+// The two buffers may overlap, or be the same: what is sent is what send held before the call.
 func (c *Comm) Sendrecv(send []byte, dst, sendTag int, recv []byte, src, recvTag int) (Status, error) {
 	st, err := c.ep.Sendrecv(send, dst, sendTag, recv, src, recvTag)
 	return Status(st), err
@@ -57,7 +57,8 @@ func (c *Comm) Mprobe(src, tag int) (Message, Status, error) {
 	return Message(m), Status(st), err
 }
 
-// Message is a message that [Comm.Mprobe] has set aside.
+// Message is a message that [Comm.Mprobe] has set aside. One that is never received is dropped
+// when the garbage collector finds it unused, and a sender that waits for it gets [ErrInvalid].
 type Message engine.Message
 
 // Recv receives the message into buf, once.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/mpiwire/mpiwire/internal/collective"
 	"github.com/mpiwire/mpiwire/internal/cpu"
+	"github.com/mpiwire/mpiwire/internal/engine"
 )
 
 // Number is a type that the built-in operators work on.
@@ -62,8 +63,13 @@ func ReduceFunc[T any](c *Comm, send, recv []T, f func(a, b T) T, root int) erro
 
 const userOp Op = 0
 
+var operators = [...]*engine.Term{
+	userOp: collective.Named("a function"),
+	Sum:    collective.Named("Sum"), Prod: collective.Named("Prod"), Min: collective.Named("Min"), Max: collective.Named("Max"),
+}
+
 func reduction[T any](op Op) collective.Reduction {
-	return collective.Reduction{Element: sizeOf[T](), Signature: signature[T]()<<3 | uint32(op), Ordered: op == userOp}
+	return collective.Reduction{Element: sizeOf[T](), Type: elementType[T](), Op: operators[op], Ordered: op == userOp}
 }
 
 func (c *Comm) invalidOp(op Op) error {

@@ -23,8 +23,8 @@ func (r Request) Test() (Status, bool, error) {
 // [Request.Wait] then collects the result.
 func (r Request) Done() <-chan struct{} { return engine.Request(r).Done() }
 
-// Cancel ends a receive that has not been matched, with [ErrCanceled]. Any other request goes on.
-// Either way, the result is still to be collected.
+// Cancel ends a receive that has not been matched, with [ErrCanceled], also if its source has reached
+// Finalize meanwhile. Any other request goes on. Either way, the result is still to be collected.
 func (r Request) Cancel() { engine.Request(r).Cancel() }
 
 // WaitAll waits for every request, also after an error, and returns their errors joined.

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/mpiwire/mpiwire/device"
 	"github.com/mpiwire/mpiwire/device/devicetest"
@@ -181,6 +182,59 @@ func TestWaitAnyGivesEachRequestOnceWhileTheSliceChanges(t *testing.T) {
 		}
 		i, _, _ := device.WaitAny(requests)
 		equal(s.T, i, -1)
+	})
+}
+
+// A quadratic loop over this many would take many minutes.
+func TestWaitAnyDrainsLongSlicesInAnyOrder(t *testing.T) {
+	const count = 200_000
+	shuffled := rand.New(rand.NewPCG(5, 5)).Perm(count)
+	for name, order := range map[string]func(step int) int{
+		"backwards":      func(step int) int { return count - 1 - step },
+		"from both ends": func(step int) int { return []int{step / 2, count - 1 - step/2}[step%2] },
+		"at random":      func(step int) int { return shuffled[step] },
+	} {
+		runLayout(t, layout{name: name, ranks: 1}, func(t *testing.T, c *device.Comm) {
+			// Two slices are drained in turns, and each request completes only when the last has been collected.
+			slices := [2][]device.Request{make([]device.Request, count), make([]device.Request, count)}
+			for i := range 2 * count {
+				slices[i%2][i/2] = c.Irecv(nil, 0, i)
+			}
+			deadline := time.Now().Add(time.Minute)
+			for step := range 2 * count {
+				want := order(step / 2)
+				ok(t, c.Send(nil, 0, 2*want+step%2))
+				if i, _, err := device.WaitAny(slices[step%2]); i != want || err != nil || time.Now().After(deadline) {
+					t.Fatalf("step %d: got %d, %v, want %d in good time", step, i, err, want)
+				}
+			}
+		})
+	}
+}
+
+func TestCancelWinsOverAReceiveWhoseSourceHasFinalized(t *testing.T) {
+	onBothTransports(t, 2, func(t *testing.T, c *device.Comm) {
+		if c.Rank() == 1 {
+			ok(t, errOf(c.Recv(nil, 0, 0)))
+			return
+		}
+		ctx, cancel := context.WithCancel(t.Context())
+		post := func() [3]device.Request {
+			return [3]device.Request{c.Irecv(nil, 1, 1), c.WithContext(ctx).Irecv(nil, 1, 1), c.Irecv(nil, 1, 1)}
+		}
+		before := post()
+		ok(t, c.Send(nil, 1, 0))
+		is(t, errOf(c.Recv(nil, 1, 2)), device.ErrFinalized)
+		after := post()
+		cancel()
+		for _, requests := range [][3]device.Request{before, after} {
+			requests[0].Cancel()
+			is(t, errOf(requests[0].Wait()), device.ErrCanceled)
+			is(t, errOf(requests[1].Wait()), context.Canceled)
+			_, done, err := requests[2].Test()
+			equal(t, done, true)
+			is(t, err, device.ErrFinalized)
+		}
 	})
 }
 

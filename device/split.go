@@ -17,12 +17,14 @@ func (c *Comm) Split(color, key int) (*Comm, error) {
 	}
 	// A context is a rank's count of its own splits, and that rank, so no two are ever equal.
 	// Each takes two numbers: the odd one is for its collectives.
-	job := c.node.Job
-	context := 2 * (c.node.Splits.Add(1)*uint64(job.Size) + uint64(job.Rank))
+	job, split := c.node.Job, c.node.Engine.BeginSplit()
+	defer c.node.Engine.EndSplit(split)
+	context := 2 * (uint64(split)*uint64(job.Size) + uint64(job.Rank))
 	if context >= 1<<(64-match.TagBits) {
 		return nil, c.collectives.Abandon(errors.New("the job has used up its 2^32 communicators"))
 	}
-	wishes, _, err := Allgather(c, nil, []wish{{color, key, context}})
+	var wishes []wish
+	err := c.collectives.ShareWishes(view([]wish{{color, key, context}}), func(n int) []byte { return extend(&wishes, n) })
 	if err != nil || color < 0 {
 		return nil, err
 	}
@@ -44,8 +46,7 @@ func (c *Comm) SplitHost() (*Comm, error) { return c.Split(c.collectives.Leader(
 func (c *Comm) Dup() (*Comm, error) { return c.Split(0, 0) }
 
 // Free ends the caller's use of a communicator: later calls on it fail, and requests under way go
-// on. It involves no other rank. A communicator that is simply dropped leaks nothing either.
-func (c *Comm) Free() {
-	c.ep.Free()
-	c.collectives.Free()
-}
+// on. It involves no other rank. Messages that have no receive are dropped, now and when they come,
+// and a sender that waits for one gets [ErrInvalid]. A communicator that is simply dropped is freed
+// when the garbage collector finds it.
+func (c *Comm) Free() { c.ep.Free() }

@@ -3,52 +3,74 @@ package device
 import (
 	"fmt"
 	"reflect"
+	"sync"
+
+	"github.com/mpiwire/mpiwire/internal/codec"
 )
 
-// SendValue sends any value that encoding/gob can encode, as one message.
+// SendValue sends v, or what it points to, as one message. What arrives is [reflect.DeepEqual] to it
+// and has the same bits, in unexported fields too. Pointers and maps that v holds twice arrive shared.
+//
+// A type with GobEncode or MarshalBinary, such as time.Time, travels by those methods. A type in an
+// interface must have been given to gob.Register on both ranks. A field tagged `mpiwire:"-"` is left out.
+// What cannot travel gives an [ErrInvalid] that names the field: a cycle, a pointer in a map's key,
+// a func, channel or unsafe.Pointer that is not nil, and a lock that is held.
 func (c *Comm) SendValue(v any, dst, tag int) error {
 	message, err := c.encode(v)
 	if err != nil {
 		return err
 	}
-	return c.Send(message, dst, tag)
+	err = c.ep.SendParts(message.Parts(), message.Len(), dst, tag)
+	message.Release()
+	return err
 }
 
+// smallValue holds a message that need not be allocated.
+type smallValue [16 << 10]byte
+
+var smallValues = sync.Pool{New: func() any { return new(smallValue) }}
+
 // RecvValue receives what [Comm.SendValue] sent into *p, which it zeroes first.
-// A message whose type does not fit is consumed, and gives an error.
+//
+// The type need not be the sender's. Fields are matched by name, a pointer matches what it points to,
+// and a number matches a wider or narrower one that holds it exactly. A message that does not fit,
+// or has a field that *p would drop, is consumed and gives [ErrInvalid].
 func (c *Comm) RecvValue(p any, src, tag int) (Status, error) {
 	if err := c.checkPointer(p); err != nil {
 		return Status{}, err
 	}
-	message, st, err := RecvAppend[byte](c, nil, src, tag)
-	if err != nil || src == ProcNull {
-		return st, err
+	small := smallValues.Get().(*smallValue)
+	message, owned := small[:], false
+	st, err := c.ep.RecvGrowing(message, src, tag, func(size int) []byte {
+		message, owned = make([]byte, size), true
+		return message
+	})
+	if err == nil && src != ProcNull {
+		err = c.decode(message[:st.Len], owned, p, st.Source)
 	}
-	return st, c.decode(message, p, st.Source)
+	smallValues.Put(small)
+	return Status(st), err
 }
 
-// BcastValue gives every rank the root's *p, by way of encoding/gob.
+// BcastValue gives every rank the root's *p, by the rules of [Comm.SendValue] and [Comm.RecvValue].
 func (c *Comm) BcastValue(p any, root int) error {
-	var message []byte
-	err := c.checkPointer(p)
-	if err == nil && c.Rank() == root {
-		message, err = c.encode(p)
-	}
-	if err != nil {
+	if err := c.checkPointer(p); err != nil {
 		return c.collectives.Abandon(err)
 	}
-	length := len(message)
-	if err := c.Bcast(view(One(&length)), root); err != nil {
-		return err
-	}
 	if c.Rank() == root {
-		return c.Bcast(message, root)
-	}
-	message = make([]byte, length)
-	if err := c.Bcast(message, root); err != nil {
+		message, err := c.encode(p)
+		if err != nil {
+			return c.collectives.Abandon(err)
+		}
+		defer message.Release()
+		_, err = c.collectives.BcastParts(message.Parts(), message.Len(), root)
 		return err
 	}
-	if err := c.decode(message, p, root); err != nil {
+	message, err := c.collectives.BcastParts(nil, 0, root)
+	if err != nil {
+		return err
+	}
+	if err := c.decode(message, true, p, root); err != nil {
 		return c.collectives.Abandon(err)
 	}
 	return nil
@@ -61,21 +83,20 @@ func (c *Comm) checkPointer(p any) error {
 	return nil
 }
 
-func (c *Comm) encode(v any) ([]byte, error) {
-	if value := reflect.ValueOf(v); value.Kind() == reflect.Pointer && value.IsNil() {
+func (c *Comm) encode(v any) (*codec.Message, error) {
+	if value := reflect.ValueOf(v); v == nil || value.Kind() == reflect.Pointer && value.IsNil() {
 		return nil, fmt.Errorf("rank %d: %w: cannot send a nil %T", c.Rank(), ErrInvalid, v)
 	}
-	message, err := c.codec.Encode(v)
+	message, err := codec.Encode(v)
 	if err != nil {
 		return nil, fmt.Errorf("rank %d: %w: cannot send %T: %w", c.Rank(), ErrInvalid, v, err)
 	}
 	return message, nil
 }
 
-func (c *Comm) decode(message []byte, p any, source int) error {
-	reflect.ValueOf(p).Elem().SetZero() // gob leaves out zero fields
-	if err := c.codec.Decode(message, p); err != nil {
-		return fmt.Errorf("rank %d: the message from rank %d is not a value that fits a %T: %w", c.Rank(), source, p, err)
+func (c *Comm) decode(message []byte, owned bool, p any, source int) error {
+	if err := codec.Decode(message, owned, p); err != nil {
+		return fmt.Errorf("rank %d: %w: the message from rank %d is not a value that fits a %T: %w", c.Rank(), ErrInvalid, source, p, err)
 	}
 	return nil
 }

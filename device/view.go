@@ -1,6 +1,7 @@
 package device
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -66,15 +67,18 @@ func extend[T any](buf *[]T, bytes int) []byte {
 // Unlike a Probe followed by a Recv, it is safe beside other goroutines' receives.
 func RecvAppend[T any](c *Comm, buf []T, src, tag int) ([]T, Status, error) {
 	Bytes(buf)
-	m, probed, err := c.Mprobe(src, tag)
-	if err != nil {
-		return buf, probed, err
+	longer, size := buf, 0
+	var spare []byte
+	if sizeOf[T]() == 1 { // a message of any length is then whole elements
+		spare = view(buf[len(buf):cap(buf)])
 	}
-	longer := buf
-	room := extend(&longer, probed.Len)
-	st, err := m.Recv(room)
-	if len(room) != probed.Len {
-		err = fmt.Errorf("%d bytes are not a whole number of %v: %w", probed.Len, reflect.TypeFor[T](), err)
+	received, err := c.ep.RecvGrowing(spare, src, tag, func(n int) []byte {
+		size = n
+		return extend(&longer, n)
+	})
+	st := Status(received)
+	if errors.Is(err, ErrTruncated) {
+		err = fmt.Errorf("%d bytes are not a whole number of %v: %w", size, reflect.TypeFor[T](), err)
 	}
 	return longer[:len(buf)+Count[T](st)], st, err
 }

@@ -47,6 +47,14 @@ var ownCalls = map[string]workload{
 		value.Numbers = r.floats()
 		return r.pingPong(func() { must(r.SendValue(value, r.peer, 0)) }, func() { got(r.RecvValue(&value, r.peer, 0)) })
 	},
+	"struct": func(r *rank) (func(), int) {
+		value := struct {
+			Name      string
+			ID, Tries int
+			Weight    float64
+		}{"tile", 7, 1, 0.5}
+		return r.pingPong(func() { must(r.SendValue(&value, r.peer, 0)) }, func() { got(r.RecvValue(&value, r.peer, 0)) })
+	},
 	"split": func(r *rank) (func(), int) { return func() { got(r.Split(r.me%2, 0)).Free() }, 1 },
 	"waitany": func(r *rank) (func(), int) {
 		return r.reversed(func() {

@@ -2,10 +2,9 @@ package codec
 
 import (
 	"encoding/gob"
-	"math/big"
-	"math/rand/v2"
+	"errors"
 	"reflect"
-	"sync"
+	"slices"
 	"testing"
 	"time"
 )
@@ -15,88 +14,112 @@ type tree struct {
 	Children []*tree
 	Weights  map[string][2]float64
 	When     time.Time
-	Big      *big.Int
+	Extra    any
+	Keys     map[any]int8
+	Padded   []struct {
+		A uint8
+		B int32
+	}
+	Nothing []struct{}
+	skipped func() `mpiwire:"-"`
 }
 
-type box struct {
-	List []any
-	One  any
+type leaf struct{ n int }
+
+// picky refuses its zero value, which is otherwise the example of a type.
+type picky struct{ text string }
+
+func (p picky) MarshalBinary() ([]byte, error) {
+	if p.text == "" {
+		return nil, errors.New("empty")
+	}
+	return []byte(p.text), nil
 }
 
-type left struct{ L int }
+func (p *picky) UnmarshalBinary(data []byte) error {
+	p.text = string(data)
+	return nil
+}
 
-type right struct{ R []string }
+// overriding has a marshaler of its own, beside the one that it embeds.
+type overriding struct {
+	picky
+	live chan int
+}
 
-func samples() []any {
-	gob.Register(left{})
-	gob.Register(right{})
+func (overriding) MarshalBinary() ([]byte, error) { return []byte("own"), nil }
+
+func init() {
+	gob.Register(leaf{})
+	gob.Register(picky{})
 	gob.Register([]any{})
-	return []any{
-		0, 7, "", "text", []byte{1, 2}, []float64{1.5}, map[int]left{3: {4}}, left{}, left{5}, right{[]string{"r"}},
-		time.Unix(9, 0).UTC(), tree{},
-		tree{Name: "a", Children: []*tree{{Big: big.NewInt(-8)}}, Weights: map[string][2]float64{"w": {1, 2}}, When: time.Unix(5, 0).UTC()},
-		box{}, box{One: left{1}}, box{List: []any{right{[]string{"x"}}}}, box{List: []any{1}, One: []any{left{2}, right{}}},
-		map[string]any{"k": left{6}},
+}
+
+func encoded(t testing.TB, v any) []byte {
+	m, err := Encode(v)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer m.Release()
+	return slices.Concat(m.Parts()...)
+}
+
+func samples() []tree {
+	shared := &tree{Name: "shared", Nothing: make([]struct{}, 3)}
+	return []tree{
+		{}, {Name: "a", Children: []*tree{shared, nil, shared}, Weights: map[string][2]float64{"w": {1, 2}}, When: time.Unix(5, 0).UTC()},
+		{Extra: []any{leaf{1}, picky{"p"}, &leaf{2}, leaf{3}}, Keys: map[any]int8{"k": 1, leaf{}: 2}},
 	}
 }
 
-func TestMessagesDecodeInAnyOrderWhateverWentBefore(t *testing.T) {
-	var sender, receiver Codec
-	var all sync.WaitGroup
-	values := samples()
-	for seed := range uint64(4) {
-		all.Go(func() {
-			random := rand.New(rand.NewPCG(seed, 1))
-			sent, messages := make([]any, 500), make([][]byte, 500)
-			for i := range sent {
-				var err error
-				sent[i] = values[random.IntN(len(values))]
-				if messages[i], err = sender.Encode(sent[i]); err != nil {
-					t.Error(err)
-					return
-				}
-			}
-			for _, i := range random.Perm(len(sent)) {
-				if random.IntN(4) == 0 && receiver.Decode(messages[i], new([3]bool)) == nil {
-					t.Errorf("%#v went into an array of bools", sent[i])
-				}
-				for _, c := range []*Codec{&receiver, new(Codec)} {
-					got := reflect.New(reflect.TypeOf(sent[i]))
-					if err := c.Decode(messages[i], got.Interface()); err != nil || !reflect.DeepEqual(got.Elem().Interface(), sent[i]) {
-						t.Errorf("sent %#v, got %#v, %v", sent[i], got.Elem(), err)
-					}
-				}
-			}
-		})
-	}
-	all.Wait()
-}
-
-func TestAFailedEncodingSpoilsNoLaterOne(t *testing.T) {
-	var c Codec
-	for range 3 {
-		if _, err := c.Encode(tree{Children: []*tree{nil}}); err == nil {
-			t.Error("encoded a nil element")
-		}
-		var got tree
-		message, err := c.Encode(tree{Name: "a"})
-		if err != nil || new(Codec).Decode(message, &got) != nil || got.Name != "a" {
-			t.Errorf("got %+v, %v", got, err)
+func TestSamplesComeBack(t *testing.T) {
+	for _, sent := range samples() {
+		got := tree{skipped: func() {}}
+		if err := Decode(encoded(t, sent), false, &got); err != nil || !reflect.DeepEqual(got, sent) {
+			t.Errorf("sent %+v, got %+v, %v", sent, got, err)
 		}
 	}
 }
 
-func FuzzAForeignMessageSpoilsNoLaterOne(f *testing.F) {
-	good, _ := new(Codec).Encode(tree{Name: "a"})
-	for _, seed := range [][]byte{nil, {0, 0, 0, 0}, {1, 2, 3, 4, 5}, good, good[1:], good[:len(good)-1]} {
-		f.Add(seed)
+func TestAMarshalerOfAStructsOwnIsUsed(t *testing.T) {
+	var got overriding
+	if err := Decode(encoded(t, overriding{live: make(chan int)}), false, &got); err != nil || got.text != "own" {
+		t.Errorf("got %+v, %v", got, err)
 	}
-	f.Fuzz(func(t *testing.T, foreign []byte) {
-		var c Codec
-		var got tree
-		_ = c.Decode(foreign, new(tree))
-		if err := c.Decode(good, &got); err != nil || got.Name != "a" {
-			t.Errorf("got %+v, %v", got, err)
+}
+
+func TestAMessageOfAnotherLengthIsRefused(t *testing.T) {
+	for _, sent := range samples() {
+		whole := encoded(t, sent)
+		for length := range len(whole) + 2 {
+			if err := Decode(append(whole, 0)[:length], false, new(tree)); (err == nil) != (length == len(whole)) {
+				t.Fatalf("%d bytes of %d: %v", length, len(whole), err)
+			}
+		}
+	}
+}
+
+// Whatever decodes must be a value that travels again unchanged, in a message of the same length.
+func FuzzDecode(f *testing.F) {
+	for _, sample := range samples() {
+		f.Add(encoded(f, sample))
+	}
+	f.Add(encoded(f, struct{ Children []struct{ Name *string } }{Children: make([]struct{ Name *string }, 2)}))
+	f.Add(encoded(f, map[int16][]float32{1: {2}}))
+	f.Fuzz(func(t *testing.T, message []byte) {
+		type loop *loop
+		for _, p := range []any{new(tree), new(map[int][]float64), new([]any), new(loop), new([2]*int8)} {
+			if Decode(message, true, p) != nil {
+				continue
+			}
+			m, err := Encode(p)
+			if err != nil {
+				continue // a pointer in a key, or a time that its own marshaler refuses
+			}
+			again := reflect.New(reflect.TypeOf(p).Elem()).Interface()
+			if err := Decode(slices.Concat(m.Parts()...), true, again); err != nil || len(encoded(t, again)) != m.Len() {
+				t.Errorf("%#v came back as %#v, %v", p, again, err)
+			}
 		}
 	})
 }

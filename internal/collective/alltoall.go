@@ -1,6 +1,9 @@
 package collective
 
-import "github.com/mpiwire/mpiwire/internal/cpu"
+import (
+	"github.com/mpiwire/mpiwire/internal/cpu"
+	"github.com/mpiwire/mpiwire/internal/engine"
+)
 
 // Records travel by Bruck's algorithm. Write the distance from a record's source to its destination
 // in base hopRadix: each round takes it as far as one digit says. So a rank talks to a few others
@@ -16,8 +19,8 @@ type hop struct {
 
 // Alltoall sends parts[i] to rank i, and returns the lengths of the parts received.
 // It may replace entries of parts.
-func (c *Comm) Alltoall(parts [][]byte, signature uint32, grow Grow) ([]int, error) {
-	if err := c.begin(alltoall, 0, signature); err != nil {
+func (c *Comm) Alltoall(parts [][]byte, element *engine.Term, grow Grow) ([]int, error) {
+	if err := c.begin(engine.Call{What: alltoall, Type: element, Root: none, Bytes: none}); err != nil {
 		return nil, err
 	}
 	err := c.checkParts(parts)

@@ -2,7 +2,10 @@ package collective
 
 import (
 	"encoding/binary"
+	"net"
 	"slices"
+
+	"github.com/mpiwire/mpiwire/internal/engine"
 )
 
 // Up to smallBcast bytes go straight down the tree.
@@ -10,27 +13,36 @@ const smallBcast = 64 << 10
 
 // Bcast gives every rank the root's buf.
 func (c *Comm) Bcast(buf []byte, root int) error {
-	if err := c.begin(bcast, root, 0); err != nil {
+	if err := c.beginRooted(engine.Call{What: bcast, Root: root, Bytes: len(buf)}); err != nil {
 		return err
 	}
-	c.length = len(buf)
-	return c.end(c.bcast(buf, c.byHost().tree(root)))
+	return c.end(c.spread(buf, c.byHost().tree(root)))
 }
 
-func (c *Comm) bcast(buf []byte, t *tree) error {
-	if len(buf) <= smallBcast {
-		return c.down(buf, t.parent, t.children)
+// valuePiece is how much of a value is broadcast at a time, so that the root need not copy all of it.
+const valuePiece = 4 << 20
+
+// BcastParts returns on every other rank what the root's parts make together.
+func (c *Comm) BcastParts(parts net.Buffers, size, root int) (joined []byte, err error) {
+	if err := c.beginRooted(engine.Call{What: bcastValue, Root: root, Bytes: none}); err != nil {
+		return nil, err
 	}
-	c.tag |= largeBit
-	length := c.space(0, 8)
-	binary.LittleEndian.PutUint64(length, uint64(len(buf)))
-	if err := c.down(length, t.parent, t.children); err != nil {
-		return err
+	t, word := c.byHost().tree(root), binary.LittleEndian.AppendUint64(c.space(1, 8)[:0], uint64(size))
+	if err = c.down(word, t.parent, t.children); err == nil && c.rank != root {
+		size = int(binary.LittleEndian.Uint64(word))
+		joined = make([]byte, size)
 	}
-	if binary.LittleEndian.Uint64(length) != uint64(len(buf)) {
-		return c.lengthsDiffer("the root")
+	for start := 0; start < size && err == nil; start += valuePiece {
+		var piece []byte
+		if length := min(valuePiece, size-start); c.rank != root {
+			piece = joined[start:][:length]
+		} else {
+			piece = c.space(0, length)
+			_, _ = parts.Read(piece) // they hold that much
+		}
+		err = c.spread(piece, t)
 	}
-	return c.spread(buf, t)
+	return joined, c.end(err)
 }
 
 // down receives buf from the parent, if any, and sends it to the children, farthest first.
@@ -49,7 +61,7 @@ func (c *Comm) down(buf []byte, parent int, children []int) error {
 	return c.wait(nil)
 }
 
-// spread broadcasts a buffer whose length is agreed. Between hosts, the root deals out blocks
+// spread broadcasts a buffer. Between hosts, the root deals out blocks
 // and the others pass them round, so that no card carries the data more than once each way.
 func (c *Comm) spread(buf []byte, t *tree) error {
 	if len(t.leaders.ranks) <= 2 || len(buf) <= smallBcast {

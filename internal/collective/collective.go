@@ -1,16 +1,13 @@
 // Package collective builds the collective calls from point-to-point ones, on plain bytes.
 //
-// Every call opens with an exchange whose pattern does not depend on any length. Its messages are
-// received with AnyTag and then checked: the tag is the call's signature, and the length is either
-// the data's or, for large data, is sent in its place. So ranks that disagree find out.
+// A call's messages carry as their tag a hash of every call that the communicator has made. They are
+// received with AnyTag and then checked, so a result is made only of parts of that very call.
 package collective
 
 import (
 	"errors"
 	"fmt"
-	"sync/atomic"
 
-	"github.com/mpiwire/mpiwire/internal/cpu"
 	"github.com/mpiwire/mpiwire/internal/engine"
 )
 
@@ -21,19 +18,17 @@ type Comm struct {
 	ep         engine.Endpoint
 	rank, size int
 	shares     func(a, b int) bool
-	giveUp     func(*engine.Group, error)
 
-	busy uint32 // guards the rest
-
-	tag, root, length int     // of the call under way; length only where all ranks must give the same
-	hosts, runs       *layout // made on first use
-	rounds            [][]hop // likewise
-	scratch           [2][]byte
-	word              [8]byte
-	receives          []receive
-	sends             []engine.Request
-	records           []record // by rank
-	uncut             []int
+	// The rest belongs to the call under way.
+	what        *engine.Term
+	tag         int
+	hosts, runs *layout // made on first use
+	rounds      [][]hop // likewise
+	scratch     [2][]byte
+	receives    []receive
+	sends       []engine.Request
+	records     []record // by rank
+	uncut       []int
 }
 
 type receive struct {
@@ -41,54 +36,34 @@ type receive struct {
 	source, len int
 }
 
-// New returns the collectives of a group. shares says whether two ranks of the job share memory,
-// and giveUp ends the group's context on every rank.
-func New(g *engine.Group, shares func(a, b int) bool, giveUp func(*engine.Group, error)) *Comm {
+// New returns the collectives of a group. shares says whether two ranks of the job share memory.
+func New(g *engine.Group, shares func(a, b int) bool) *Comm {
 	return &Comm{
-		ep: engine.Endpoint{Group: g.Collectives(kindNames[:])}, rank: g.Rank(), size: g.Size(), giveUp: giveUp,
+		ep: engine.Endpoint{Group: g.Collectives()}, rank: g.Rank(), size: g.Size(),
 		records: make([]record, g.Size()),
 		shares:  func(a, b int) bool { return shares(g.JobRank(a), g.JobRank(b)) },
 	}
 }
 
-// Free makes further calls fail.
-func (c *Comm) Free() { c.ep.Free() }
+// Named returns the term for a call or an operator.
+func Named(name string) *engine.Term { return engine.NewTerm(name, name) }
 
-// A signature is kind<<27 | large<<26 | a hash of the root and the caller's own detail.
-type kind int
-
-const (
-	barrier kind = iota + 1
-	bcast
-	reduce
-	allreduce
-	gather
-	scatter
-	allgather
-	alltoall
-
-	kindShift = 27
-	largeBit  = 1 << 26
+var (
+	barrier, bcast, reduce, allreduce    = Named("Barrier"), Named("Bcast"), Named("Reduce"), Named("Allreduce")
+	gather, scatter, allgather, alltoall = Named("Gather"), Named("Scatter"), Named("Allgather"), Named("Alltoall")
+	split, bcastValue                    = Named("Split or Dup"), Named("BcastValue")
 )
 
-var kindNames = [16]string{"", "Barrier", "Bcast", "Reduce", "Allreduce", "Gather", "Scatter", "Allgather", "Alltoall"}
-
-func (k kind) hasRoot() bool { return k == bcast || k == reduce || k == gather || k == scatter }
+// none is the Root or Bytes of a call that has no such thing to agree on.
+const none = -1
 
 // begin starts a call. Unless it fails, end must follow.
-func (c *Comm) begin(k kind, root int, detail uint32) error {
-	if !atomic.CompareAndSwapUint32(&c.busy, 0, 1) {
+func (c *Comm) begin(call engine.Call) error {
+	tag, ok := c.ep.Begin(&call)
+	if !ok {
 		return c.Abandon(errOverlap)
 	}
-	if c.root = root; k.hasRoot() {
-		c.ep.Begin(int(k), root, detail)
-	} else {
-		c.ep.Begin(int(k), -1, detail)
-	}
-	c.tag = int(k)<<kindShift | int((uint32(root)+detail*0x9e3779b1)%largeBit)
-	if root < 0 || root >= c.size {
-		return c.end(c.invalid("root %d is not one of the communicator's ranks, 0 to %d", root, c.size-1))
-	}
+	c.what, c.tag = call.What, tag
 	if c.size == 1 { // with more, the first message would fail
 		if err := c.ep.Err(); err != nil {
 			return c.end(err)
@@ -97,23 +72,32 @@ func (c *Comm) begin(k kind, root int, detail uint32) error {
 	return nil
 }
 
+// beginRooted is begin for a call that has a root.
+func (c *Comm) beginRooted(call engine.Call) error {
+	err := c.begin(call)
+	if err == nil && (call.Root < 0 || call.Root >= c.size) {
+		return c.end(c.invalid("root %d is not one of the communicator's ranks, 0 to %d", call.Root, c.size-1))
+	}
+	return err
+}
+
 func (c *Comm) end(err error) error {
 	if err != nil {
 		err = c.Abandon(err)
 	}
-	cpu.Publish(&c.busy, 0)
+	c.ep.End()
 	return err
 }
 
 // Abandon ends the communicator's collectives on every rank, so that none waits for this one.
 // It returns err.
 func (c *Comm) Abandon(err error) error {
-	c.giveUp(c.ep.Group, err)
+	c.ep.GiveUp(err)
 	return err
 }
 
 func (c *Comm) invalid(format string, args ...any) error {
-	return fmt.Errorf("rank %d: %w: %s: %s", c.rank, engine.ErrInvalid, kindNames[c.tag>>kindShift], fmt.Sprintf(format, args...))
+	return fmt.Errorf("rank %d: %w: %s: %s", c.rank, engine.ErrInvalid, c.what.Name, fmt.Sprintf(format, args...))
 }
 
 // space returns a buffer that lasts until the next call with the same slot.
@@ -131,30 +115,10 @@ func (c *Comm) check(st engine.Status, err error, source, length int) error {
 	if err == nil && st.Tag == c.tag && (st.Len == length || length == anyLength) {
 		return nil
 	}
-	return c.explain(st, err, source)
-}
-
-func (c *Comm) explain(st engine.Status, err error, source int) error {
-	truncated := err != nil && errors.Is(err, engine.ErrTruncated)
-	theirs := kind(st.Tag >> kindShift)
-	theirRoot := (st.Tag - c.tag + c.root) & (largeBit - 1) // if all else is equal
-	switch {
-	case err != nil && !truncated:
+	if err != nil && !errors.Is(err, engine.ErrTruncated) {
 		return err
-	case int(theirs) != c.tag>>kindShift && theirs.hasRoot():
-		return c.invalid("rank %d has called %s instead, or has given an earlier one another root", source, kindNames[theirs])
-	case int(theirs) != c.tag>>kindShift:
-		return c.invalid("rank %d has called %s instead", source, kindNames[theirs])
-	case theirRoot == c.root:
-		return c.lengthsDiffer(fmt.Sprint("rank ", source))
-	case theirRoot < c.size && theirs.hasRoot():
-		return c.invalid("rank %d has given root %d, and this rank root %d", source, theirRoot, c.root)
 	}
-	return c.invalid("rank %d has given another type or operator", source)
-}
-
-func (c *Comm) lengthsDiffer(who string) error {
-	return c.invalid("%s has given another length than this rank's %d bytes", who, c.length)
+	return c.ep.Disagree(source)
 }
 
 func (c *Comm) send(buf []byte, dst int) error { return c.ep.Send(buf, dst, c.tag, false) }

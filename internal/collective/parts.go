@@ -4,7 +4,8 @@ import (
 	"bytes"
 	"encoding/binary"
 	"math"
-	"unsafe"
+
+	"github.com/mpiwire/mpiwire/internal/engine"
 )
 
 // The calls that size themselves open with records: a part's length and, if it is small, the
@@ -91,8 +92,7 @@ func (c *Comm) newLengths() (lengths []int) {
 
 // apart returns src, or a copy of it if it overlaps dst.
 func apart(src, dst []byte) []byte {
-	from, to := uintptr(unsafe.Pointer(unsafe.SliceData(src))), uintptr(unsafe.Pointer(unsafe.SliceData(dst)))
-	if from < to+uintptr(len(dst)) && to < from+uintptr(len(src)) {
+	if engine.Overlap(src, dst) {
 		return bytes.Clone(src)
 	}
 	return src

@@ -1,8 +1,9 @@
 package collective
 
 import (
-	"encoding/binary"
 	"math/bits"
+
+	"github.com/mpiwire/mpiwire/internal/engine"
 )
 
 const (
@@ -17,9 +18,9 @@ const (
 
 // Reduction says how to combine. The result's bits depend only on the data and the layout.
 type Reduction struct {
-	Element   int    // its size in bytes
-	Signature uint32 // equal on ranks that mean the same type and operator
-	Ordered   bool   // the operands must come in rank order
+	Element  int // its size in bytes
+	Type, Op *engine.Term
+	Ordered  bool // the operands must come in rank order
 }
 
 // Combine sets dst to a op b, element by element. dst may be either of them.
@@ -27,7 +28,7 @@ type Combine func(dst, a, b []byte)
 
 // Barrier returns when every rank has called it.
 func (c *Comm) Barrier() error {
-	if err := c.begin(barrier, 0, 0); err != nil {
+	if err := c.begin(engine.Call{What: barrier, Root: none, Bytes: none}); err != nil {
 		return err
 	}
 	return c.end(c.allreduceSmall(nil, nil, c.byHost(), func(_, _, _ []byte) {}))
@@ -42,25 +43,6 @@ func (c *Comm) layoutFor(r Reduction) *layout {
 
 func (c *Comm) isLarge(data []byte) bool { return len(data) >= max(largeReduction, c.size*minBlock) }
 
-// agree stands in for a large reduction's opening exchange: it runs small on the length alone.
-func (c *Comm) agree(length int, small func(word []byte, combine Combine) error) error {
-	c.tag |= largeBit
-	word := binary.LittleEndian.AppendUint64(c.word[:0], uint64(length))
-	err := small(word, keepIfEqual)
-	if err == nil && binary.LittleEndian.Uint64(word) != uint64(length) {
-		return c.lengthsDiffer("another rank")
-	}
-	return err
-}
-
-func keepIfEqual(dst, a, b []byte) {
-	length := binary.LittleEndian.Uint64(a)
-	if length != binary.LittleEndian.Uint64(b) {
-		length = 0
-	}
-	binary.LittleEndian.PutUint64(dst, length)
-}
-
 // prepare returns the input to use: a copy, if writing the output would overwrite it too soon.
 func (c *Comm) prepare(send, recv []byte) ([]byte, error) {
 	if len(send) != len(recv) {
@@ -74,10 +56,9 @@ func (c *Comm) prepare(send, recv []byte) ([]byte, error) {
 
 // Allreduce gives every rank the combination of all ranks' send.
 func (c *Comm) Allreduce(send, recv []byte, r Reduction, combine Combine) error {
-	if err := c.begin(allreduce, 0, r.Signature); err != nil {
+	if err := c.begin(engine.Call{What: allreduce, Type: r.Type, Op: r.Op, Root: none, Bytes: len(send)}); err != nil {
 		return err
 	}
-	c.length = len(send)
 	send, err := c.prepare(send, recv)
 	switch {
 	case err != nil:
@@ -160,10 +141,6 @@ func (c *Comm) double(value []byte, t team, combine Combine) error {
 
 func (c *Comm) allreduceLarge(send, recv []byte, r Reduction, combine Combine) error {
 	l := c.layoutFor(r)
-	err := c.agree(len(send), func(word []byte, combine Combine) error { return c.allreduceSmall(word, word, l, combine) })
-	if err != nil {
-		return err
-	}
 	if l.flat() {
 		return c.reduceBlocks(send, recv, r.Element, l.all, everyone, combine)
 	}
@@ -181,10 +158,10 @@ func (c *Comm) allreduceLarge(send, recv []byte, r Reduction, combine Combine) e
 
 // Reduce gives the root the combination of all ranks' send. Only the root's recv is used.
 func (c *Comm) Reduce(send, recv []byte, root int, r Reduction, combine Combine) (err error) {
-	if err := c.begin(reduce, root, r.Signature); err != nil {
+	if err := c.beginRooted(engine.Call{What: reduce, Type: r.Type, Op: r.Op, Root: root, Bytes: len(send)}); err != nil {
 		return err
 	}
-	if c.length = len(send); c.rank == root {
+	if c.rank == root {
 		send, err = c.prepare(send, recv)
 	}
 	switch {
@@ -225,10 +202,6 @@ func (c *Comm) move(value []byte, from, to int) error {
 }
 
 func (c *Comm) reduceLarge(send, recv []byte, root int, r Reduction, combine Combine) error {
-	err := c.agree(len(send), func(word []byte, combine Combine) error { return c.reduceSmall(word, root, r, combine) })
-	if err != nil {
-		return err
-	}
 	l := c.layoutFor(r)
 	if l.flat() {
 		return c.reduceBlocks(send, recv, r.Element, l.all, root, combine)

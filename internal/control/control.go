@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mpiwire/mpiwire/internal/engine"
 	"github.com/mpiwire/mpiwire/internal/handshake"
 	"github.com/mpiwire/mpiwire/sock"
 )
@@ -30,9 +31,8 @@ type Config struct {
 
 	Died    func(rank int, cause error)
 	Aborted func(rank, code int)
-	// GaveUp says that a rank has ended a context. If blamed is not negative, that rank's failure is why.
-	GaveUp func(context uint64, blamed int, reason string)
-	Alone  func()
+	GaveUp  func(engine.Ending)
+	Alone   func()
 }
 
 type kind uint8
@@ -40,25 +40,25 @@ type kind uint8
 const (
 	died       kind = iota + 1 // Rank
 	aborted                    // Rank, Code; only the first counts
-	gaveUp                     // Context, Text; Rank is blamed
+	gaveUp                     // Ending
 	finalizing                 // Rank; only the coordinator needs to know
 	alone                      // Rank is the one that is not finalizing
 	released                   // the barrier is over
 )
 
 type fact struct {
-	Kind    kind
-	Rank    int
-	Code    int
-	Context uint64
-	Text    string
+	Kind   kind
+	Rank   int
+	Code   int
+	Text   string
+	Ending engine.Ending
 }
 
 // identity is equal for facts that say the same.
 func (f fact) identity() fact {
 	switch f.Kind {
 	case aborted, gaveUp:
-		return fact{Kind: f.Kind, Context: f.Context}
+		return fact{Kind: f.Kind, Ending: engine.Ending{Context: f.Ending.Context}}
 	default:
 		return fact{Kind: f.Kind, Rank: f.Rank}
 	}
@@ -117,7 +117,7 @@ func (c *Control) Adopt(rank int, conn net.Conn) {
 	}
 	c.running.Go(func() {
 		c.lost(rank, l.receive(func(f fact) {
-			if f.Kind == gaveUp || f.Rank >= 0 && f.Rank < c.config.Size {
+			if f.Rank >= 0 && f.Rank < c.config.Size {
 				c.learn(f)
 			}
 		}))
@@ -184,7 +184,7 @@ func (c *Control) act(f fact) {
 		c.config.Aborted(f.Rank, f.Code)
 		close(c.aborted)
 	case gaveUp:
-		c.config.GaveUp(f.Context, f.Rank, f.Text)
+		c.config.GaveUp(f.Ending)
 	case alone:
 		if f.Rank == c.config.Rank {
 			c.config.Alone()
@@ -219,9 +219,7 @@ func (c *Control) advanceBarrier(cause fact) {
 }
 
 // GiveUp ends a context on every rank.
-func (c *Control) GiveUp(context uint64, blamed int, reason string) {
-	c.learn(fact{Kind: gaveUp, Context: context, Rank: blamed, Text: reason})
-}
+func (c *Control) GiveUp(ending engine.Ending) { c.learn(fact{Kind: gaveUp, Ending: ending}) }
 
 // Barrier returns when every living rank has called it, or the job has been aborted.
 func (c *Control) Barrier() {

@@ -42,6 +42,20 @@ func TestAMessageOutlivesASenderThatHasJustLinked(t *testing.T) {
 	}
 }
 
+func TestLostListsWhomACallHasNamed(t *testing.T) {
+	for _, group := range []int{1, 6} {
+		j := byHand(t, 6, group, "%s die-unnoticed", ranks).ready()
+		j[0].Signal(syscall.SIGSTOP)
+		j[1:2].cue()[0].Wait()
+		for _, p := range j[2:].cue() {
+			p.Await("noticed")
+		}
+		j[0].Signal(syscall.SIGCONT)
+		j[:1].cue()
+		j[2:].succeeds(t)
+	}
+}
+
 func TestADeathDuringFinalize(t *testing.T) {
 	for _, victim := range []int{0, 2} {
 		j := byHand(t, 4, 2, "%s die-finalizing %d", ranks, victim).ready()

@@ -28,6 +28,21 @@ func TestMessagesMoveWhileARankComputes(t *testing.T) {
 	}
 }
 
+func TestTheBackgroundRunsBesideGoroutinesThatCompute(t *testing.T) {
+	for _, env := range []string{"", "GOMAXPROCS=1 "} {
+		onEveryPath(t, func(*testing.T) string { return env + ranks + " compute" })
+	}
+}
+
+func TestAStreamStarvesNothingOnASlowLink(t *testing.T) {
+	fry, jazz := twoHosts(t)
+	hosts := []*testhost.Host{fry, jazz}
+	shape(hosts, 1000)
+	for _, size := range []int{3000, 200_000, 400_000} {
+		onHosts(hosts, "MPICH_ROOT=fry:1 %s overtake %d", ranks, size).succeeds(t)
+	}
+}
+
 func TestAFloodIsBounded(t *testing.T) {
 	onEveryPath(t, program("flood %d", scaled(600_000, 2_000_000)))
 }

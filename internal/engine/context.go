@@ -2,31 +2,185 @@ package engine
 
 import (
 	"fmt"
+	"runtime"
+	"slices"
+	"time"
 
-	"github.com/mpiwire/mpiwire/internal/wire"
+	"github.com/mpiwire/mpiwire/internal/match"
 )
+
+// A communicator is known to the engine from its making until it is freed or collected. Its
+// messages may come before that and after. No record of a freed one is kept: a peer cannot finish a
+// Split that this rank has not begun, so a message for an unknown communicator is early only if a
+// Split that is under way had begun before it came.
 
 var errFreed = fmt.Errorf("%w: the communicator has been freed", ErrInvalid)
 
-// call is one collective call.
-type call struct {
-	number     uint64 // how many the communicator has begun
-	name, root int    // an index into Group.names; a rank, or -1
-	detail     uint32 // whatever else the ranks must agree on
+// communicator has two contexts, 2*id for the program's messages and 2*id+1 for its collectives.
+// It does not lead to its groups, so that the collector can find them unused.
+type communicator struct {
+	id      uint64
+	calls   callLog
+	cleanup runtime.Cleanup
 }
 
-// Begin says which of the named collectives the group is about to carry, and its root, or -1.
-// It takes no lock: others read the call only while its goroutine is parked.
-func (g *Group) Begin(name, root int, detail uint32) {
-	g.call = call{g.call.number + 1, name, root, detail}
+type communicators struct {
+	known  map[uint64]*communicator
+	latest *communicator // a cache of known, or nil
+
+	begun  Split            // counts the Splits that have begun
+	splits []Split          // those under way, oldest first
+	early  map[uint64]Split // unknown ids that have messages, and begun when the first came
+
+	// What freed communicators never received, for Finalize's report.
+	dropped      []string
+	droppedCount int
+	strays       map[uint64]int32 // contexts of collectives, and who sent to each
+
+	mayHoldGarbage bool // one has been made since the last collection that we asked for
+	collecting     bool
 }
 
-func (c call) describe(names []string) string {
-	name := names[c.name%len(names)]
-	if c.root >= 0 {
-		return fmt.Sprintf("%s with root %d", name, c.root)
+// Split names the making of a communicator.
+type Split uint64
+
+func (c *communicators) find(id uint64) *communicator {
+	if c.latest == nil || c.latest.id != id {
+		c.latest = c.known[id]
 	}
-	return name
+	return c.latest
+}
+
+// BeginSplit must precede the exchange that gives a peer a new context, and EndSplit must follow it.
+func (e *Engine) BeginSplit() Split {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	c := &e.comms
+	c.begun++
+	c.splits = append(c.splits, c.begun)
+	return c.begun
+}
+
+// EndSplit follows the Subgroup, if there is one.
+func (e *Engine) EndSplit(split Split) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	c := &e.comms
+	c.splits = slices.DeleteFunc(c.splits, func(other Split) bool { return other == split })
+	for id, begun := range c.early {
+		if len(c.splits) == 0 || c.splits[0] > begun {
+			delete(c.early, id)
+			e.dropMessages(id)
+		}
+	}
+}
+
+// register makes the two groups of a communicator from a model of the first.
+func (e *Engine) register(model Group) *Group {
+	c := &communicator{id: model.context / 2}
+	model.engine, model.comm = e, c
+	groups := &[2]Group{model, model} // one object, which is garbage only when both are
+	groups[0].collectives = &groups[1]
+	groups[1].context++
+	e.comms.known[c.id] = c
+	delete(e.comms.early, c.id)
+	if c.id > 0 { // the engine holds the world's
+		e.comms.mayHoldGarbage = true
+		c.cleanup = runtime.AddCleanup(groups, e.collected, c.id)
+	}
+	return &groups[0]
+}
+
+func (e *Engine) collected(id uint64) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.forget(id)
+}
+
+// Free makes a communicator refuse new calls, and drops the messages that have no receive,
+// now and from now on. Requests under way go on.
+func (g *Group) Free() {
+	e := g.engine
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	g.ended, g.collectives.ended = errFreed, errFreed
+	g.comm.cleanup.Stop()
+	e.forget(g.comm.id)
+}
+
+func (e *Engine) forget(id uint64) {
+	delete(e.comms.known, id)
+	e.comms.latest = nil
+	e.dropMessages(id)
+}
+
+// expects reports whether a receive may yet be posted in a context.
+func (e *Engine) expects(context uint64) bool {
+	c, id := &e.comms, context/2
+	if c.find(id) != nil {
+		return true
+	}
+	if _, seen := c.early[id]; !seen && len(c.splits) > 0 {
+		c.early[id] = c.begun
+	}
+	return len(c.splits) > 0
+}
+
+func (e *Engine) dropMessages(id uint64) {
+	e.takeUnexpected(2*id, e.drop)
+	e.takeUnexpected(2*id+1, e.drop)
+}
+
+// takeUnexpected takes a context's messages out of the queue. In Finalize they stay, for the report.
+func (e *Engine) takeUnexpected(context uint64, dispose func(*message)) {
+	all := match.Key{Label: context << match.TagBits, Wild: match.AnySource | match.AnyTag}
+	for e.leaving == nil && !e.unexpected.Empty() {
+		found := e.unexpected.Find(all)
+		if found == nil {
+			return
+		}
+		e.unexpected.Remove(found)
+		dispose(found.Owner)
+	}
+}
+
+// drop refuses a message that the program can no longer receive.
+func (e *Engine) drop(m *message) {
+	c := &e.comms
+	if context := m.entry.Key.Context(); context%2 == 0 {
+		if c.droppedCount++; len(c.dropped) < reportRows {
+			c.dropped = append(c.dropped, m.describe())
+		}
+	} else if len(c.strays) < reportRows {
+		c.strays[context] = m.from.rank
+	}
+	e.refuse(m, refusedFreed)
+}
+
+// collectDropped runs the collector, as a peer is short of credit that dropped communicators may
+// hold. A program with a large heap might not run it for minutes. It takes a tenth of the time at most.
+func (e *Engine) collectDropped() {
+	c := &e.comms
+	if !c.mayHoldGarbage || c.collecting {
+		return
+	}
+	c.mayHoldGarbage, c.collecting = false, true
+	dropped := c.droppedCount
+	go func() {
+		start := time.Now()
+		runtime.GC()
+		time.AfterFunc(max(9*time.Since(start), 10*time.Millisecond), func() {
+			e.mu.Lock()
+			defer e.mu.Unlock()
+			c.collecting = false
+			// A sender that ran out meanwhile may be waiting on one more that has been dropped.
+			fruitful := c.droppedCount > dropped
+			c.mayHoldGarbage = c.mayHoldGarbage || fruitful
+			if !e.closing && (fruitful || slices.ContainsFunc(e.peers, func(p peer) bool { return p.held > e.credit/2 })) {
+				e.collectDropped()
+			}
+		})
+	}()
 }
 
 // Err says why the group takes no calls, or is nil.
@@ -36,52 +190,4 @@ func (g *Group) Err() error {
 	err := g.refusal()
 	g.noteReported(err)
 	return err
-}
-
-// checkCollectives ends a group of collectives if a member has failed or given them up.
-func (g *Group) checkCollectives() {
-	if g.ended = g.nextFailure(); g.ended != nil {
-		return
-	}
-	g.ended = g.engine.ended[g.context]
-	if blamed, ok := g.ended.(*wire.PeerError); ok { //nolint:errorlint // ours is never wrapped here
-		g.ended = &wire.PeerError{Rank: g.place(int32(blamed.Rank)), Err: blamed.Err}
-	}
-}
-
-// EndContext fails a context's receives and refuses its messages, now and from now on.
-// If cause is a *wire.PeerError, its rank is one of the job.
-func (e *Engine) EndContext(context uint64, cause error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.endContext(context, cause)
-}
-
-func (e *Engine) endContext(context uint64, cause error) {
-	if e.ended[context] != nil {
-		return
-	}
-	e.ended[context], e.troubled = cause, true
-	if e.leaving != nil {
-		return // nothing is posted, and every message has been refused
-	}
-	e.withdrawWhere(func(r *request) error {
-		if r.group.context == context {
-			return r.group.refusal()
-		}
-		return nil
-	})
-	for m := range e.unexpected.All() {
-		if m.entry.Key.Context() == context {
-			e.unexpected.Remove(&m.entry)
-			e.refuse(m, refusedContext)
-		}
-	}
-}
-
-// Free makes the group refuse new calls. Those under way go on.
-func (g *Group) Free() {
-	g.engine.mu.Lock()
-	defer g.engine.mu.Unlock()
-	g.ended = errFreed
 }

@@ -63,6 +63,8 @@ type Config struct {
 	Shared []bool
 	// Dial asks, once a peer, for a link. It must not block, and leads to Attach or Break.
 	Dial func(peer int)
+	// GaveUp has every other rank's EndContext called.
+	GaveUp func(Ending)
 
 	Crowded   bool // the host has more ranks than processors
 	InProcess bool // other ranks run in this process
@@ -101,6 +103,7 @@ type Engine struct {
 	probes     match.Receives[request]
 	unexpected match.Messages[message]
 	claimed    match.Messages[message] // by Mprobe, and not yet received
+	comms      communicators
 	scopes     map[<-chan struct{}]*scope
 	met        map[<-chan struct{}]bool // contexts that have had a scope
 
@@ -121,18 +124,19 @@ type Engine struct {
 	waking   int  // waiters that have been woken and have not run yet
 	fresh    []*waiter
 	tired    []*waiter
-	selected int           // requests that a Done channel waits for
-	finished fifo[Request] // see waitany.go
+	selected int // requests that a Done channel waits for
+	waitSets map[uintptr]*waitSet
 
 	spareRequests *request
 	spareCount    int
 	spareMessages *message
 	spareMsgCount int
+	spareClaims   *claim
 	spareWaiters  []*waiter
 	uncollected   int // requests handed out and not yet spent
 
-	failed   []*peer          // in order of failure
-	ended    map[uint64]error // contexts that take no more messages
+	failed   []*peer            // in order of failure
+	ended    map[uint64]*Ending // contexts that take no more messages
 	watchdog watchdog
 	leaving  error // why new calls are refused
 	closing  bool
@@ -152,7 +156,9 @@ func New(config Config) (*Engine, error) {
 		config: config, events: events, credit: eagerBudget / size,
 		tick: time.NewTimer(backgroundTick), summons: make(chan struct{}, 1), stopped: make(chan struct{}),
 		peers: make([]peer, size), epoch: 1, singleCopyFrom: singleCopyFrom(config),
-		scopes: map[<-chan struct{}]*scope{}, met: map[<-chan struct{}]bool{}, ended: map[uint64]error{},
+		scopes: map[<-chan struct{}]*scope{}, met: map[<-chan struct{}]bool{}, ended: map[uint64]*Ending{},
+		comms:    communicators{known: map[uint64]*communicator{}, early: map[uint64]Split{}, strays: map[uint64]int32{}},
+		waitSets: map[uintptr]*waitSet{},
 	}
 	for rank := range e.peers {
 		p := &e.peers[rank]
@@ -164,7 +170,7 @@ func New(config Config) (*Engine, error) {
 	e.crowd.present.Store(config.Crowded)
 	e.crowd.fixed = config.InProcess
 	e.self = &e.peers[config.Rank]
-	e.world = &Group{engine: e, size: size, rank: config.Rank}
+	e.world = e.register(Group{size: size, rank: config.Rank})
 	go e.background()
 	return e, nil
 }

@@ -98,6 +98,9 @@ func (p *epoll) sleep() {
 	p.opened = false
 	_ = p.gateRaw.Read(p.onReady)
 	_ = p.setGate(0)
+	// Go's monitor thread sleeps while a process is idle, and neither its poller nor a raw system call
+	// wakes it. Until something does, no goroutine is preempted, and those that compute keep us out.
+	unix.SyscallNoError(unix.SYS_GETTID, 0, 0, 0)
 }
 
 // openGate is called before Go parks the sleeper, and again when it wakes.

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mpiwire/mpiwire/internal/wire"
+	"github.com/mpiwire/mpiwire/sock"
 )
 
 // DrainGrace is how long a doomed peer's link may be silent before we stop waiting for its end.
@@ -25,6 +27,16 @@ func (e *Engine) Died(rank int, cause error) {
 	defer e.mu.Unlock()
 	p := &e.peers[rank]
 	p.dead = true
+	e.doom(p, cause)
+}
+
+// Vanished reports that a rank's host has refused a connection to it, or has fallen silent.
+// Past Finalize's barrier that is in order, so there only a notice means death.
+func (e *Engine) Vanished(rank int, cause error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	p := &e.peers[rank]
+	p.dead = p.dead || e.leaving == nil
 	e.doom(p, cause)
 }
 
@@ -88,8 +100,12 @@ func (e *Engine) laneEnded(l *lane, cause error) {
 		cause = p.doom
 	}
 	// Past Finalize's barrier links close in the ordinary way, so there only a notice means death.
-	p.dead = p.dead || hungUp && !l.relayed && e.leaving == nil
+	p.dead = p.dead || (hungUp || sock.Vanished(cause)) && !l.relayed && e.leaving == nil
 	e.detach(l)
+	if l.relayed && e.leaving == nil && p.doom == nil {
+		e.doom(p, cause) // a notice will soon say if it is the one that has died
+		return
+	}
 	for range p.lanes {
 		e.doom(p, cause) // another card may still hold the end of a message
 		return
@@ -163,6 +179,7 @@ func (e *Engine) failTransfers(p *peer) {
 	for !p.single.pulls.empty() {
 		e.failInbound(p.single.pulls.pop())
 	}
+	p.control = fifo[frame]{}
 	for !p.queue.empty() {
 		e.failTransfer(p.queue.pop().request)
 	}
@@ -224,10 +241,7 @@ func (e *Engine) unreportedDeaths() error {
 	var errs []error
 	for i := range e.peers {
 		if p := &e.peers[i]; p.dead && !p.reported {
-			cause := p.doom
-			if cause == nil {
-				cause = p.failure
-			}
+			cause := cmp.Or(p.doom, p.failure, errDied)
 			errs = append(errs, &wire.PeerError{Rank: i, Err: fmt.Errorf("died before the end of Finalize: %w", cause)})
 		}
 	}

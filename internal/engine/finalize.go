@@ -31,7 +31,7 @@ func (e *Engine) Leave(cause error) error {
 	}
 	for i := range e.peers {
 		if p := &e.peers[i]; p.first != nil {
-			e.tell(p, e.goodbye())
+			e.sayGoodbye(p)
 		}
 	}
 	e.pollUntil(func() bool { return e.inbound == 0 || e.closing })
@@ -60,12 +60,17 @@ func (e *Engine) refuseAtFinalize(m *message) {
 	}
 }
 
-func (e *Engine) goodbye() frame {
+func (e *Engine) sayGoodbye(p *peer) {
+	for _, ending := range e.ended {
+		if ending.Invalid {
+			e.tellEnding(p, ending)
+		}
+	}
 	h := wire.Header{Kind: kindGoodbye}
 	if i := slices.IndexFunc(e.failed, func(p *peer) bool { return p.dead }); i >= 0 {
 		h.Arg = 1 + uint64(e.failed[i].rank)
 	}
-	return frame{header: h}
+	e.tell(p, frame{header: h})
 }
 
 // peerLeft acts on a goodbye, which came behind the peer's last envelope.
@@ -75,10 +80,13 @@ func (e *Engine) peerLeft(p *peer, h wire.Header) {
 	}
 	p.gone, p.ring = ErrFinalized, nil
 	e.withdrawWhere(func(r *request) error {
-		if r.peer == p {
-			return r.group.blame(p, ErrFinalized)
+		if r.peer != p {
+			return nil
 		}
-		return nil
+		if r.scope != nil {
+			r.orphanedUnder = r.scope.ctx
+		}
+		return r.group.blame(p, ErrFinalized)
 	})
 }
 

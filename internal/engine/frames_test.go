@@ -71,6 +71,8 @@ var badStreams = map[string][]byte{
 	"data for a send":    encode(kindData, 0, 0, []byte{1}),
 	"data past the end":  append(noted(kindOffer, 0, 0, 1<<40), encode(kindData, 2, 15, []byte{1, 1})...),
 	"invitation on TCP":  noted(kindInvite, 0, 1, 0),
+	"garbled ending":     encode(kindEnded, 0, 0, []byte("{")),
+	"garbled calls":      encode(kindCalls, 0, 1, []byte("[")),
 	"unearned credit":    encode(kindCredit, 0, 1<<40, nil),
 }
 
@@ -102,13 +104,13 @@ func TestAWaiterSleepsWhereverTheStreamStalls(t *testing.T) {
 
 func TestAMessageIsRefusedOnce(t *testing.T) {
 	e, link, theirs := scripted(t)
-	collectives := e.World().Collectives(nil)
+	collectives := e.World().Collectives()
 	_, _ = unix.Write(theirs, noted(kindOffer, 5, collectives.label(0), 1<<20))
 	e.Attach(1, link, Direct)
 	if _, err := (Endpoint{Group: collectives}).Probe(1, 0); err != nil || e.Leave(ErrFinalized) != nil {
 		t.Fatal(err)
 	}
-	e.EndContext(collectives.ID(), errContextEnded)
+	e.EndContext(Ending{Context: collectives.context, Blamed: -1})
 	answers := make([]byte, 100)
 	n, _ := unix.Read(theirs, answers)
 	if want := append(encode(kindRefuse, 5, refusedFinalized, nil), encode(kindGoodbye, 0, 0, nil)...); !bytes.Equal(answers[:n], want) {

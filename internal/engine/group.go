@@ -19,13 +19,15 @@ const (
 // Group is a set of ranks with a context of its own: messages never cross contexts.
 // Its methods take and give ranks within the group.
 type Group struct {
-	engine     *Engine
-	context    uint64
-	size, rank int
-	members    []int32         // their ranks in the job; nil for all, in order
-	places     map[int32]int32 // the inverse
-	names      []string        // of collectives
-	call       call            // the last of them to begin
+	engine      *Engine
+	context     uint64
+	size, rank  int
+	members     []int32         // their ranks in the job; nil for all, in order
+	places      map[int32]int32 // the inverse
+	comm        *communicator
+	collectives *Group // nil in that group itself
+	inCall      uint32 // 1 from Begin to End
+	disputed    *peer  // whose message has not fitted a collective
 
 	ended        error // why it takes no more calls
 	failuresSeen int   // the prefix of engine.failed that AnySource has been told of
@@ -38,10 +40,10 @@ type Endpoint struct {
 }
 
 // Subgroup returns the group of the given ranks of g, which include the caller.
-// All members give the same context, and it is new to each.
+// All members give the same even context, and it is new to each. See BeginSplit.
 func (g *Group) Subgroup(context uint64, ranks []int) *Group {
-	sub := &Group{
-		engine: g.engine, context: context, size: len(ranks),
+	sub := Group{
+		context: context, size: len(ranks),
 		members: make([]int32, len(ranks)), places: make(map[int32]int32, len(ranks)),
 	}
 	for place, rank := range ranks {
@@ -51,26 +53,20 @@ func (g *Group) Subgroup(context uint64, ranks []int) *Group {
 			sub.rank = place
 		}
 	}
-	return sub
+	g.engine.mu.Lock()
+	defer g.engine.mu.Unlock()
+	return g.engine.register(sub)
 }
 
-// Collectives returns a group of the same ranks, in the next context, for their collectives.
-// Any member's failure ends it. The names are for Begin.
-func (g *Group) Collectives(names []string) *Group {
-	return &Group{
-		engine: g.engine, context: g.context + 1, size: g.size, rank: g.rank,
-		members: g.members, places: g.places, names: names,
-	}
-}
+// Collectives returns the group of the same ranks that carries their collectives.
+// Any member's failure ends it.
+func (g *Group) Collectives() *Group { return g.collectives }
 
 // Rank is the caller's place in the group.
 func (g *Group) Rank() int { return g.rank }
 
 // Size is the number of ranks in the group.
 func (g *Group) Size() int { return g.size }
-
-// ID is the group's context.
-func (g *Group) ID() uint64 { return g.context }
 
 // JobRank translates a rank of the group to its rank in the job.
 func (g *Group) JobRank(rank int) int {
@@ -130,6 +126,7 @@ func (g *Group) blame(p *peer, cause error) error {
 	// A goodbye can outrun the notice of the death that made its sender leave a collective.
 	if p.mourns != nil && g.carriesCollectives() && g.place(p.mourns.rank) >= 0 {
 		p, cause = p.mourns, errDied
+		p.dead = p.dead || p != g.engine.self
 	}
 	return &wire.PeerError{Rank: g.place(p.rank), Err: cause}
 }

@@ -16,6 +16,7 @@ type incoming struct {
 	request *request // the lane has a hold on it
 	message *message
 	note    note
+	text    []byte
 }
 
 // ringBatch bounds the frames read from one ring in a pass. A socket bounds its own bursts.
@@ -98,6 +99,9 @@ func (e *Engine) openFrame(l *lane, h wire.Header) error {
 		return e.openEager(l, h)
 	case hasNote(h.Kind) && int(h.Len) == len(in.note):
 		in.dst = in.note[:]
+	case hasText(h.Kind):
+		in.text = make([]byte, h.Len)
+		in.dst = in.text
 	case hasNote(h.Kind) || h.Len != 0:
 		return wire.Corrupt("control frame of length", uint64(h.Len))
 	}
@@ -107,10 +111,10 @@ func (e *Engine) openFrame(l *lane, h wire.Header) error {
 func (e *Engine) openEager(l *lane, h wire.Header) error {
 	p, in, size := l.peer, &l.in, int(h.Len)
 	p.traffic.received(size)
-	if found := e.posted.Find(match.Key{Label: h.Arg, Source: p.rank}); found != nil && found.Owner.op == opReceive {
+	if found := e.posted.Find(match.Key{Label: h.Arg, Source: p.rank}); found != nil && found.Owner.receives(size) {
 		r := found.Owner
 		e.unpost(r)
-		r.peer, r.tag, r.size = p, int(h.Arg&match.MaxTag), size
+		r.op, r.peer, r.tag, r.size = opReceive, p, int(h.Arg&match.MaxTag), size
 		in.request, in.dst = r, r.buf[:min(size, len(r.buf))]
 		in.excess = size - len(in.dst)
 		e.inbound++
@@ -144,12 +148,12 @@ func (e *Engine) closeFrame(l *lane) error {
 		in.message = nil
 		e.arrive(m)
 	default:
-		return e.control(p, h, &in.note)
+		return e.control(p, h, &in.note, in.text)
 	}
 	return nil
 }
 
-func (e *Engine) control(p *peer, h wire.Header, n *note) error {
+func (e *Engine) control(p *peer, h wire.Header, n *note, text []byte) error {
 	switch h.Kind {
 	case kindOffer:
 		size, address := n.values()
@@ -174,10 +178,10 @@ func (e *Engine) control(p *peer, h wire.Header, n *note) error {
 		e.peerLeft(p, h)
 	case kindAsk:
 		e.asked(p, h.Arg)
-	case kindRecall:
-		e.recalled(p, h.Ref)
-	case kindInCall:
-		e.compareCalls(p, h, n)
+	case kindCalls:
+		return e.compareCalls(p, h.Arg, text)
+	case kindEnded:
+		return e.heardEnding(text)
 	default:
 		return wire.Corrupt("frame kind", uint64(h.Kind))
 	}

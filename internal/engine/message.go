@@ -15,6 +15,7 @@ type message struct {
 	kind    wire.Kind
 	ref     uint32 // the sender's, unless the kind is eager
 	size    int
+	charge  int    // the credit that it holds
 	address uint64 // of an offer's bytes in the sender, or 0
 	data    []byte // unless it is an offer
 	buffer  *bytebufferpool.ByteBuffer
@@ -60,7 +61,10 @@ func (e *Engine) newMessage(from *peer, h wire.Header, size int) *message {
 	if h.Kind == kindOffer {
 		return m
 	}
-	from.held += charge(size)
+	m.charge = charge(size)
+	if from.held += m.charge; from.held > e.credit/2 {
+		e.collectDropped()
+	}
 	if size <= smallMessage {
 		m.data = m.small[:size]
 		return m
@@ -76,10 +80,7 @@ func (e *Engine) newMessage(from *peer, h wire.Header, size int) *message {
 
 // freeMessage gives back a message's memory, and its sender's credit.
 func (e *Engine) freeMessage(m *message) {
-	if m.kind != kindOffer {
-		m.from.held -= charge(m.size)
-		e.repay(m.from, charge(m.size))
-	}
+	e.returnCharge(m)
 	if m.buffer != nil {
 		e.buffers[sizeClass(m.size)].Put(m.buffer)
 	}
@@ -89,6 +90,12 @@ func (e *Engine) freeMessage(m *message) {
 		m.next, e.spareMessages = e.spareMessages, m
 		e.spareMsgCount++
 	}
+}
+
+func (e *Engine) returnCharge(m *message) {
+	m.from.held -= m.charge
+	e.repay(m.from, m.charge)
+	m.charge = 0
 }
 
 // repay frees the credit of one eager message, which was charged that much.

@@ -7,6 +7,7 @@ type frame struct {
 	header  wire.Header
 	request *request // whose buffer is the payload; the frame has a hold on it
 	note    note
+	text    []byte
 }
 
 // gathers reports whether an Isend may wait in the socket's staging for others to join it.
@@ -30,7 +31,7 @@ func (e *Engine) flushGathered() {
 // emit sends a frame whose payload is the request's buffer, and takes over the caller's hold.
 func (e *Engine) emit(p *peer, h wire.Header, r *request, gather bool) {
 	l := p.first
-	if l == nil || len(l.rest) > 0 || !p.queue.empty() || !e.write(l, h, r.buf, r) {
+	if l == nil || len(l.rest) > 0 || p.hasQueued() || !e.write(l, h, r.buf, r) {
 		e.connect(p)
 		p.queue.push(frame{header: h, request: r})
 		e.push(p)
@@ -41,7 +42,7 @@ func (e *Engine) emit(p *peer, h wire.Header, r *request, gather bool) {
 	}
 }
 
-// tell sends a frame that has no payload but its note.
+// tell sends a frame that has no payload but its note or text.
 func (e *Engine) tell(p *peer, f frame) {
 	if p.failure != nil {
 		return
@@ -50,11 +51,17 @@ func (e *Engine) tell(p *peer, f frame) {
 		f.header.Len = uint32(len(f.note))
 	}
 	raceRelease()
-	if p.ring != nil && !p.first.backlogged() && p.ring.Put(f.header, f.note[:f.header.Len]) {
+	if f.text != nil {
+		f.header.Len = uint32(len(f.text))
+	} else if p.ring != nil && !p.first.backlogged() && p.ring.Put(f.header, f.note[:f.header.Len]) {
 		p.ring.Flush()
 		return
 	}
-	p.queue.push(f)
+	if keepsOrder(f.header.Kind) {
+		p.queue.push(f)
+	} else {
+		p.control.push(f)
+	}
 	e.push(p)
 }
 
@@ -114,10 +121,13 @@ func (e *Engine) push(p *peer) (moved bool) {
 // backlogged reports whether the lane has something to write.
 func (l *lane) backlogged() bool {
 	p := l.peer
-	return len(l.rest) > 0 || l.unflushed || !p.streams.empty() || l == p.first && !p.queue.empty()
+	return len(l.rest) > 0 || l.unflushed || !p.streams.empty() || l == p.first && p.hasQueued()
 }
 
-// pushLane writes a bounded batch: queued frames, then one fragment.
+func (p *peer) hasQueued() bool { return p.control.count|p.queue.count|p.streams.count != 0 }
+
+// pushLane writes a bounded batch: control frames, then envelopes, then one fragment. While both of
+// the last two wait, each gets as many bytes as the other, however few the link takes at a time.
 func (e *Engine) pushLane(l *lane) (moved bool) {
 	const batch = 256
 	p := l.peer
@@ -130,10 +140,18 @@ func (e *Engine) pushLane(l *lane) (moved bool) {
 			e.written(l, r)
 		}
 	}
-	for i := 0; i < batch && l == p.first && len(l.rest) == 0 && !p.queue.empty() && e.writeQueued(l); i++ {
+	for i := 0; i < batch && l == p.first && len(l.rest) == 0; i++ {
+		queue := &p.control
+		if queue.empty() && (p.streams.empty() || p.queueShare > 0) {
+			queue = &p.queue
+		}
+		if queue.empty() || !e.writeQueued(l, queue) {
+			break
+		}
 		moved = true
 	}
-	if len(l.rest) == 0 && !p.streams.empty() && e.writeFragment(l) {
+	mayStream := l != p.first || p.control.empty() && (p.queue.empty() || p.queueShare <= 0)
+	if len(l.rest) == 0 && !p.streams.empty() && mayStream && e.writeFragment(l) {
 		moved = true
 	}
 	if l.unflushed {
@@ -143,19 +161,21 @@ func (e *Engine) pushLane(l *lane) (moved bool) {
 	return moved
 }
 
-func (e *Engine) writeQueued(l *lane) bool {
-	f := l.peer.queue.front()
-	var payload []byte
+func (e *Engine) writeQueued(l *lane, queue *fifo[frame]) bool {
+	f := queue.front()
+	payload := f.text
 	if f.request != nil {
 		payload = f.request.buf
-	} else {
+	} else if payload == nil {
 		l.out.note = f.note // the queue's entry will not outlast a partial write
 		payload = l.out.note[:f.header.Len]
 	}
 	if !e.write(l, f.header, payload, f.request) {
 		return false
 	}
-	l.peer.queue.pop()
+	// A small frame costs as much time as a few hundred bytes do.
+	l.peer.queueShare = max(l.peer.queueShare-len(payload)-messageOverhead, 0)
+	queue.pop()
 	return true
 }
 

@@ -22,10 +22,13 @@ type peer struct {
 	busy       bool // in engine.busy
 	traffic    Traffic
 
-	queue   fifo[frame]    // waiting for the first lane
-	streams fifo[*request] // accepted sends with fragments left
-	refs    refTable
-	single  singleCopies
+	// These wait for the first lane, but that fragments take any. See pushLane.
+	control    fifo[frame]    // answers, credit and the like
+	queue      fifo[frame]    // envelopes, and what keeps its order among them
+	streams    fifo[*request] // accepted sends with fragments left, in turns
+	queueShare int            // the bytes that queue may write before the next fragment
+	refs       refTable
+	single     singleCopies
 
 	gone   error // why no more envelopes will come from it: it finalized, or failed
 	mourns *peer // whose death it knew of when it finalized, or nil
@@ -129,7 +132,7 @@ func (e *Engine) Attach(rank int, link Link, path Path) {
 	} else {
 		p.first, p.ring, p.dialed = l, l.ring, true
 		if e.leaving != nil {
-			p.queue.push(e.goodbye())
+			e.sayGoodbye(p)
 		}
 	}
 	e.push(p)

@@ -7,7 +7,7 @@ import (
 )
 
 // The frames. A ref is an index into the refs that the named side keeps for this peer.
-// Some frames have a note for payload: two little-endian uint64.
+// Some frames have a note for payload, which is two little-endian uint64, and some a text in JSON.
 const (
 	// Envelopes, in the order sent. Arg is the label.
 	kindEager wire.Kind = iota + 1 // the payload is the message
@@ -20,21 +20,23 @@ const (
 	kindRefuse // nobody will match it; Arg is a refusal
 
 	kindData    // the payload belongs at offset Arg of the receiver's Ref
-	kindInvite  // help to copy Arg bytes of the sender's Ref; note: address, serial
+	kindInvite  // help to copy Arg bytes of the sender's Ref; note: address, offset<<16 | serial
 	kindHelped  // the sender has no more chunks to write; it only wakes the receiver
 	kindCredit  // Arg bytes of credit come back
 	kindGoodbye // no envelope follows; Arg is 1 + the first rank that it knew to be dead, or 0
 
-	// Between ranks that have waited long in a collective. For the first two, Arg is the context.
-	kindAsk    // which call are you in?
-	kindInCall // Ref is its detail; note: its number, its name<<32 | its root
-	kindRecall // refuse the offer with this Ref, as our calls differ
+	kindEnded // text: an Ending
+
+	// Between ranks that may disagree on their collectives. Arg is the context.
+	kindAsk   // which calls have you made?
+	kindCalls // text: a callReport
 )
 
 // Why an envelope was refused.
 const (
 	refusedFinalized = iota
-	refusedContext
+	refusedContext   // a kindEnded has gone before
+	refusedFreed
 )
 
 const (
@@ -63,5 +65,12 @@ func (n *note) values() (first, second uint64) {
 }
 
 func hasNote(kind wire.Kind) bool {
-	return kind == kindOffer || kind == kindAccept || kind == kindInvite || kind == kindInCall
+	return kind == kindOffer || kind == kindAccept || kind == kindInvite
+}
+
+func hasText(kind wire.Kind) bool { return kind == kindEnded || kind == kindCalls }
+
+// keepsOrder reports whether a frame stays behind the envelopes before it. The rest go first.
+func keepsOrder(kind wire.Kind) bool {
+	return kind <= kindOffer || kind == kindGoodbye || kind == kindCalls
 }

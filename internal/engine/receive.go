@@ -77,6 +77,7 @@ func (ep Endpoint) startReceive(op operation, buf []byte, src, tag int) *request
 	if src != AnySource {
 		r.peer = &e.peers[key.Source]
 		if r.peer.gone != nil {
+			r.orphanedUnder = ep.Context
 			e.fail(r, ep.blame(r.peer, r.peer.gone))
 			return r
 		}
@@ -133,16 +134,21 @@ func (e *Engine) arrive(m *message) {
 		return
 	}
 	if len(e.ended) > 0 && e.ended[key.Context()] != nil {
-		e.refuse(m, refusedContext)
+		e.refuseEnded(m)
 		return
-	}
-	e.unexpected.Push(&m.entry)
-	if e.leaving != nil {
-		e.refuseAtFinalize(m)
 	}
 	for found := e.probes.Find(key); found != nil; found = e.probes.Find(key) {
 		e.unpost(found.Owner)
 		e.pair(found.Owner, m)
+	}
+	switch {
+	case e.leaving != nil:
+		e.unexpected.Push(&m.entry)
+		e.refuseAtFinalize(m)
+	case e.expects(key.Context()):
+		e.unexpected.Push(&m.entry)
+	default:
+		e.drop(m)
 	}
 }
 
@@ -151,11 +157,12 @@ func (e *Engine) pair(r *request, m *message) {
 	r.peer, r.tag, r.size = m.from, m.entry.Key.Tag(), m.size
 	switch {
 	case r.op == opProbe:
-	case r.op == opMprobe:
-		r.message = m
+	case !r.receives(m.size):
+		r.op, r.message = opMprobe, m
+		e.returnCharge(m) // its memory is now the program's, as a receive's buffer is
 		e.claimed.Push(&m.entry)
 	case m.kind == kindOffer:
-		r.ref, r.address = m.ref, m.address
+		r.op, r.ref, r.address = opReceive, m.ref, m.address
 		e.freeMessage(m)
 		e.fetch(r)
 	default:

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/mpiwire/mpiwire/internal/wire"
 )
@@ -20,7 +21,10 @@ func (e *Engine) fetch(r *request) {
 	case p.failure != nil:
 		r.err = r.group.blame(p, p.failure)
 	case p == e.self:
-		copy(r.buf, p.refs.get(r.ref, opSend).buf)
+		send := p.refs.get(r.ref, opSend)
+		for send.moved = 0; send.moved < r.wanted(); {
+			send.advance(copy(r.buf[send.moved:], send.unsent()))
+		}
 		e.answer(p, kindTaken, r.ref, 0)
 	case r.wanted() == 0:
 		e.answer(p, kindTaken, r.ref, 0)
@@ -55,7 +59,7 @@ func (e *Engine) answered(p *peer, h wire.Header, n *note) error {
 	if r == nil {
 		return wire.Corrupt("answer to unknown send", uint64(h.Ref))
 	}
-	if h.Kind == kindAccept && (h.Arg == 0 || h.Arg > uint64(len(r.buf))) {
+	if h.Kind == kindAccept && (h.Arg == 0 || h.Arg > uint64(r.size)) {
 		return wire.Corrupt("accepted length", h.Arg)
 	}
 	p.refs.remove(h.Ref)
@@ -72,6 +76,9 @@ func (e *Engine) answered(p *peer, h wire.Header, n *note) error {
 		e.push(p)
 	case h.Arg == refusedFinalized:
 		e.fail(r, r.group.blame(p, ErrFinalized))
+	case h.Arg == refusedFreed:
+		e.fail(r, fmt.Errorf("rank %d: %w: rank %d has freed or dropped the communicator, or the message that it probed, which leaves without a match: %s",
+			r.group.rank, ErrInvalid, r.group.place(p.rank), r.describe()))
 	case r.group.refusal() != nil:
 		e.fail(r, r.group.refusal())
 	default:
@@ -80,7 +87,24 @@ func (e *Engine) answered(p *peer, h wire.Header, n *note) error {
 	return nil
 }
 
-// writeFragment starts the next fragment of the oldest accepted send. With several cards, a lane
+// unsent returns the next stretch of a send's bytes.
+func (r *request) unsent() []byte {
+	if len(r.parts) > 0 {
+		return r.parts[0]
+	}
+	return r.buf[r.moved:]
+}
+
+// advance passes over the front of what is unsent.
+func (r *request) advance(n int) {
+	if r.moved += n; len(r.parts) > 0 {
+		if r.parts[0] = r.parts[0][n:]; len(r.parts[0]) == 0 {
+			r.parts = r.parts[1:]
+		}
+	}
+}
+
+// writeFragment starts a fragment of the accepted send whose turn it is. With several cards, a lane
 // gets one whenever it has finished its last, so each carries what it can.
 func (e *Engine) writeFragment(l *lane) bool {
 	p := l.peer
@@ -89,15 +113,22 @@ func (e *Engine) writeFragment(l *lane) bool {
 	if len(p.rails) > 0 {
 		limit = railFragment
 	}
-	fragment := r.buf[r.moved:min(r.moved+limit, r.size)]
+	fragment := r.unsent()
+	fragment = fragment[:min(len(fragment), limit, r.size-r.moved)]
 	h := wire.Header{Kind: kindData, Len: uint32(len(fragment)), Ref: r.ref, Arg: uint64(r.moved)}
 	r.holds++
 	if !e.write(l, h, fragment, r) {
 		r.holds--
 		return false
 	}
-	if r.moved += len(fragment); r.moved == r.size {
-		e.release(p.streams.pop())
+	if l == p.first {
+		p.queueShare = len(fragment)
+	}
+	p.streams.pop()
+	if r.advance(len(fragment)); r.moved == r.size {
+		e.release(r)
+	} else {
+		p.streams.push(r)
 	}
 	return true
 }

@@ -79,7 +79,7 @@ func (w *waiter) describe() string {
 		where += fmt.Sprintf(", for %v", time.Since(w.since).Round(100*time.Millisecond))
 	}
 	if g := w.first.group; g.carriesCollectives() {
-		text = g.call.describe(g.names)
+		text = g.comm.calls.current()
 	}
 	text += where
 	if w.first.holds == 0 {
@@ -120,18 +120,19 @@ func (r *request) describe() string {
 	case r.op != opSend:
 		return "wait for a message from " + envelope
 	case r.sync:
-		return fmt.Sprintf("synchronous send of %d bytes to %s", len(r.buf), envelope)
+		return fmt.Sprintf("synchronous send of %d bytes to %s", r.size, envelope)
 	case r.held:
-		return fmt.Sprintf("send of %d bytes to %s, held back by flow control", len(r.buf), envelope)
+		return fmt.Sprintf("send of %d bytes to %s, held back by flow control", r.size, envelope)
 	}
-	return fmt.Sprintf("send of %d bytes to %s", len(r.buf), envelope)
+	return fmt.Sprintf("send of %d bytes to %s", r.size, envelope)
 }
 
 // explainGoodbye says what a peer's Finalize has left without a match and, as a mistyped tag is
 // the likeliest cause, what that peer has sent instead.
 func (r *request) explainGoodbye(rank int) error {
 	if r.group.carriesCollectives() {
-		return fmt.Errorf("%w, and has not joined %s", ErrFinalized, r.group.call.describe(r.group.names))
+		text := fmt.Sprintf("%v, and has not joined %s, which rank %d has called", ErrFinalized, r.group.comm.calls.current(), r.group.rank)
+		return &Ending{Text: text, Invalid: true, Finalized: true}
 	}
 	var instead string
 	key := match.Key{Label: r.group.label(0), Source: int32(r.group.JobRank(rank)), Wild: match.AnyTag}
@@ -164,14 +165,19 @@ func describeLabel(context uint64, tag int) (text string) {
 // reportLeftovers says what a program that has reached the end of Finalize left undone.
 func (e *Engine) reportLeftovers() {
 	var b strings.Builder
-	list(&b, "message that nobody received", func(yield func(*message) bool) {
-		for m := range e.unexpected.All() {
-			// What a failure has stranded is not the program's mistake.
-			if m.entry.Key.Context()%2 == 0 && !m.from.dead && !yield(m) {
+	list(&b, "message that nobody received", func(yield func(func() string) bool) {
+		for i := range e.comms.droppedCount {
+			if !yield(func() string { return e.comms.dropped[i] }) {
 				return
 			}
 		}
-	}, (*message).describe)
+		for m := range e.unexpected.All() {
+			// What a failure has stranded is not the program's mistake.
+			if m.entry.Key.Context()%2 == 0 && !m.from.dead && !yield(m.describe) {
+				return
+			}
+		}
+	}, func(describe func() string) string { return describe() })
 	if e.uncollected > 0 {
 		fmt.Fprintf(&b, "\n  requests that nobody waited for: %d", e.uncollected)
 	}
@@ -187,9 +193,14 @@ func (e *Engine) strayCollective() error {
 		return nil // that has stranded it
 	}
 	for m := range e.unexpected.All() {
-		if context := m.entry.Key.Context(); context%2 == 1 && e.ended[context] == nil {
+		if context := m.entry.Key.Context(); context%2 == 1 {
+			e.comms.strays[context] = m.from.rank
+		}
+	}
+	for context, rank := range e.comms.strays {
+		if e.ended[context] == nil {
 			return fmt.Errorf("rank %d: %w: rank %d has made a collective call that this rank has not, or has given it another root",
-				e.config.Rank, ErrInvalid, m.from.rank)
+				e.config.Rank, ErrInvalid, rank)
 		}
 	}
 	return nil

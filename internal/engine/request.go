@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -15,6 +16,7 @@ const (
 	opReceive
 	opProbe
 	opMprobe
+	opReceiveIfItFits // and otherwise opMprobe
 )
 
 // Status describes a received or probed message.
@@ -40,7 +42,8 @@ type request struct {
 	buf    []byte
 	tag    int
 	size   int // of the message
-	index  int // 1 + its place in the slice of the last WaitAny, or 0
+	set    *waitSet
+	index  int // its place in that set's slice
 
 	entry match.Entry[request]
 
@@ -48,6 +51,9 @@ type request struct {
 	address    uint64 // of an offer's bytes in the sender
 	message    *message
 	scopeIndex int
+	parts      [][]byte // what a send has left to write, if it has no buf
+	// orphanedUnder is the context of a receive whose source has reached Finalize. It can still cancel it.
+	orphanedUnder context.Context
 }
 
 // Request is the caller's handle on a request.
@@ -98,8 +104,8 @@ func (e *Engine) announce(r *request) {
 			e.wake(w)
 		}
 	}
-	if r.index > 0 {
-		e.finished.push(Request{r, r.serial})
+	if r.set != nil {
+		r.set.complete.push(Request{r, r.serial})
 	}
 	if r.done != nil {
 		close(r.done)
@@ -140,7 +146,10 @@ func (r *request) succeeded() bool {
 
 func (e *Engine) freeRequest(r *request) {
 	r.serial++
-	r.buf, r.waiter, r.peer, r.size, r.index = nil, nil, nil, 0, 0
+	r.buf, r.waiter, r.group, r.peer, r.size = nil, nil, nil, nil, 0
+	if r.set != nil {
+		e.leaveSet(r)
+	}
 	if e.spareCount < maxSpares {
 		r.next, e.spareRequests = e.spareRequests, r
 		e.spareCount++
@@ -149,18 +158,37 @@ func (e *Engine) freeRequest(r *request) {
 
 func (e *Engine) collectError(r *request, st Status) (Status, error) {
 	err := r.err
-	r.err = nil
+	if ctx := r.orphanedUnder; ctx != nil && r.orphaned() && ctx.Err() != nil {
+		err = ctx.Err()
+	}
+	r.err, r.orphanedUnder = nil, nil
 	if err == nil {
 		st.Len = len(r.buf)
 		return st, fmt.Errorf("rank %d: %w: rank %d sent %d bytes with tag %d, and the buffer holds %d",
 			r.group.rank, ErrTruncated, st.Source, r.size, st.Tag, st.Len)
 	}
 	r.group.noteReported(err)
-	if blamed, ok := err.(*wire.PeerError); ok && blamed.Err == ErrFinalized { //nolint:errorlint // ours is never wrapped here
+	if blamed := finalizedPeer(err); blamed != nil {
 		err = &wire.PeerError{Rank: blamed.Rank, Err: r.explainGoodbye(blamed.Rank)}
 	}
 	st.Len = 0
 	return st, err
+}
+
+// finalizedPeer returns err if it says that a peer is in Finalize.
+func finalizedPeer(err error) *wire.PeerError {
+	if blamed, ok := err.(*wire.PeerError); ok && blamed.Err == ErrFinalized { //nolint:errorlint // ours is never wrapped here
+		return blamed
+	}
+	return nil
+}
+
+// orphaned reports whether r is a receive that has ended with no match, as its source is in Finalize.
+func (r *request) orphaned() bool { return r.op == opReceive && finalizedPeer(r.err) != nil }
+
+// receives reports whether r takes the bytes of a message of that size.
+func (r *request) receives(size int) bool {
+	return r.op == opReceive || r.op == opReceiveIfItFits && size <= len(r.buf)
 }
 
 // noteReported records that a caller has been told of a peer's failure.

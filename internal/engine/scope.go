@@ -10,6 +10,7 @@ const maxMet = 1 << 10
 // The second lasts as long as the context, so that posting under it allocates nothing.
 type scope struct {
 	requests []*request
+	ctx      context.Context
 	done     <-chan struct{}
 	stop     func() bool
 	lasting  bool
@@ -34,7 +35,7 @@ func (e *Engine) bind(r *request, ctx context.Context) {
 }
 
 func (e *Engine) newScope(ctx context.Context) *scope {
-	s := &scope{done: ctx.Done(), lasting: e.met[ctx.Done()]}
+	s := &scope{ctx: ctx, done: ctx.Done(), lasting: e.met[ctx.Done()]}
 	if len(e.met) == maxMet {
 		clear(e.met)
 	}

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"github.com/valyala/bytebufferpool"
+
 	"github.com/mpiwire/mpiwire/internal/match"
 	"github.com/mpiwire/mpiwire/internal/wire"
 	"github.com/mpiwire/mpiwire/shmq"
@@ -21,6 +23,32 @@ func (g *Group) Send(buf []byte, dst, tag int, sync bool) error {
 	}
 	_, err := e.finish(r, call)
 	e.mu.Unlock()
+	return err
+}
+
+// SendParts is Send for the message that the parts make together. It may change the slice.
+func (g *Group) SendParts(parts [][]byte, size, dst, tag int) error {
+	if len(parts) == 1 {
+		return g.Send(parts[0], dst, tag, false)
+	}
+	if size <= socketEagerLimit {
+		joined := bytebufferpool.Get()
+		defer bytebufferpool.Put(joined)
+		for _, part := range parts {
+			joined.B = append(joined.B, part...)
+		}
+		return g.Send(joined.B, dst, tag, false)
+	}
+	e := g.engine
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	r := g.newSend(nil, size, dst, tag, false)
+	if r.holds > 0 {
+		r.parts = parts
+		e.offer(r, g.label(tag))
+	}
+	_, err := e.finish(r, "Send")
+	r.parts = nil
 	return err
 }
 
@@ -51,7 +79,8 @@ func (g *Group) StartSend(buf []byte, dst, tag int) (h Request, pending bool) {
 	return h, pending
 }
 
-func (g *Group) startSend(buf []byte, dst, tag int, sync, mayGather bool) *request {
+// newSend returns a request that has failed already if the send cannot start.
+func (g *Group) newSend(buf []byte, size, dst, tag int, sync bool) *request {
 	e := g.engine
 	r := e.newRequest(opSend, g, buf, tag)
 	if uint(dst) >= uint(g.size) || uint(tag) > match.MaxTag || g.refusal() != nil {
@@ -60,12 +89,20 @@ func (g *Group) startSend(buf []byte, dst, tag int, sync, mayGather bool) *reque
 	}
 	p := g.peer(dst)
 	r.sync, r.held = sync || e.config.Sync && !g.carriesCollectives(), false
-	if r.peer, r.size = p, len(buf); p.gone != nil {
+	if r.peer, r.size = p, size; p.gone != nil {
 		e.fail(r, g.blame(p, p.gone))
 		return r
 	}
-	p.traffic.sent(len(buf))
+	p.traffic.sent(size)
+	return r
+}
 
+func (g *Group) startSend(buf []byte, dst, tag int, sync, mayGather bool) *request {
+	e, r := g.engine, g.newSend(buf, len(buf), dst, tag, sync)
+	if r.holds == 0 {
+		return r
+	}
+	p := r.peer
 	cost := charge(len(buf))
 	h := wire.Header{Kind: kindEager, Len: uint32(len(buf)), Arg: g.label(tag)}
 	if len(buf) > p.eagerLimit || cost > p.credit {
@@ -100,7 +137,7 @@ func (g *Group) sendFault(dst, tag int) error {
 // offer sends the envelope alone. The bytes follow when it has been matched.
 func (e *Engine) offer(r *request, label uint64) {
 	p := r.peer
-	r.held = len(r.buf) <= p.eagerLimit && !r.sync
+	r.held = r.size <= p.eagerLimit && !r.sync
 	h := wire.Header{Kind: kindOffer, Ref: p.refs.add(r), Arg: label}
 	if p == e.self {
 		e.sendToSelf(r, h)
@@ -111,14 +148,14 @@ func (e *Engine) offer(r *request, label uint64) {
 		address = shmq.Address(r.buf)
 	}
 	e.connect(p)
-	e.tell(p, frame{header: h, note: makeNote(uint64(len(r.buf)), address)})
+	e.tell(p, frame{header: h, note: makeNote(uint64(r.size), address)})
 	e.release(r)
 }
 
 // sendToSelf is the link that a rank has with itself: the envelope arrives at once.
 func (e *Engine) sendToSelf(r *request, h wire.Header) {
-	e.self.traffic.received(len(r.buf))
-	m := e.newMessage(e.self, h, len(r.buf))
+	e.self.traffic.received(r.size)
+	m := e.newMessage(e.self, h, r.size)
 	copy(m.data, r.buf)
 	e.arrive(m)
 	e.release(r)
@@ -133,11 +170,22 @@ func (ep Endpoint) Sendrecv(send []byte, dst, sendTag int, recv []byte, src, rec
 		if st = ep.receiveNow(recv, src, recvTag); st.Len < 0 {
 			st, err = e.finish(ep.startReceive(opReceive, recv, src, recvTag), "Sendrecv")
 		}
+	} else if dst != ProcNull && src != ProcNull && Overlap(send, recv) {
+		e.mu.Unlock()
+		copied := bytebufferpool.Get()
+		defer bytebufferpool.Put(copied)
+		copied.Set(send)
+		return ep.Sendrecv(copied.B, dst, sendTag, recv, src, recvTag)
 	} else {
 		st, err = ep.sendAndReceive(send, dst, sendTag, recv, src, recvTag)
 	}
 	e.mu.Unlock()
 	return st, err
+}
+
+// Overlap reports whether two buffers have a byte in common.
+func Overlap(a, b []byte) bool {
+	return len(a) > 0 && len(b) > 0 && shmq.Address(a) < shmq.Address(b)+uint64(len(b)) && shmq.Address(b) < shmq.Address(a)+uint64(len(a))
 }
 
 func (ep Endpoint) sendAndReceive(send []byte, dst, sendTag int, recv []byte, src, recvTag int) (Status, error) {

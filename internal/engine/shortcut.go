@@ -107,7 +107,7 @@ func (e *Engine) takePosted(l *lane, w *waiter) bool {
 		if ok && found != nil && found.Key != key {
 			found = e.posted.Find(key)
 		}
-		if !ok || found == nil || found.Owner.op != opReceive {
+		if !ok || found == nil || found.Owner.op == opMprobe {
 			break
 		}
 		r := found.Owner
@@ -119,9 +119,9 @@ func (e *Engine) takePosted(l *lane, w *waiter) bool {
 		if r.scope != nil {
 			e.unbind(r)
 		}
-		r.peer, r.tag, r.size = p, key.Tag(), n
+		r.op, r.peer, r.tag, r.size = opReceive, p, key.Tag(), n
 		raceAcquire()
-		if w != nil && r.waiter == w && r.done == nil {
+		if w != nil && r.waiter == w && r.done == nil && r.set == nil {
 			r.holds = 0 // the poller's own: nobody to wake
 			w.pending--
 		} else {

@@ -15,6 +15,10 @@ const (
 	crowdedCopyMin = 128 << 10
 )
 
+// A single copy moves this much of one message before the next has its turn. The two ranks wait for
+// each other at the end of a turn, so those are long while no other message waits.
+const lonePull, sharedPull = 16 << 20, 2 << 20
+
 // roomyRing is the size from which a ring holds enough for a rank's whole turn on a processor.
 const roomyRing = 512 << 10
 
@@ -35,6 +39,7 @@ func singleCopyFrom(config Config) int {
 // singleCopies is the state of the copies between our memory and one peer's.
 type singleCopies struct {
 	pulls   fifo[*request] // each with a hold; the front one is under way
+	length  int            // of its turn
 	helping *request       // a send that is in refs
 }
 
@@ -47,7 +52,7 @@ func (e *Engine) copiesOnce(r *request) bool {
 
 func (e *Engine) queuePull(r *request) {
 	p := r.peer
-	r.holds++
+	r.holds, r.moved = r.holds+1, 0
 	e.inbound++
 	if p.single.pulls.push(r); p.single.pulls.count == 1 {
 		e.beginPull(r)
@@ -56,22 +61,28 @@ func (e *Engine) queuePull(r *request) {
 }
 
 func (e *Engine) beginPull(r *request) {
-	dst, shared := r.buf[:r.wanted()], r.peer.queue.empty()
-	serial := r.peer.first.ring.Copier().Begin(dst, r.address, shared)
+	s := &r.peer.single
+	if s.length = min(r.wanted()-r.moved, lonePull); s.pulls.count > 1 {
+		s.length = min(s.length, sharedPull)
+	}
+	dst, shared := r.buf[r.moved:][:s.length], r.peer.control.empty()
+	serial := r.peer.first.ring.Copier().Begin(dst, r.address+uint64(r.moved), shared)
 	if !shared {
 		return
 	}
 	h := wire.Header{Kind: kindInvite, Ref: r.ref, Arg: uint64(len(dst))}
-	e.tell(r.peer, frame{header: h, note: makeNote(shmq.Address(dst), uint64(serial))})
+	e.tell(r.peer, frame{header: h, note: makeNote(shmq.Address(dst), uint64(r.moved)<<16|uint64(serial))})
 }
 
 func (e *Engine) invited(p *peer, h wire.Header, n *note) error {
 	r := p.refs.get(h.Ref, opSend)
-	if r == nil || p.first.ring == nil || h.Arg > uint64(len(r.buf)) {
+	address, place := n.values()
+	offset, serial := place>>16, uint16(place)
+	if r == nil || p.first.ring == nil || h.Arg > uint64(len(r.buf)) || offset > uint64(len(r.buf))-h.Arg {
 		return wire.Corrupt("invitation to copy send", uint64(h.Ref))
 	}
 	p.single.helping = nil
-	if address, serial := n.values(); p.first.ring.Copier().Join(r.buf[:h.Arg], address, uint16(serial)) {
+	if p.first.ring.Copier().Join(r.buf[offset:][:h.Arg], address, serial) {
 		p.single.helping = r
 		e.markBusy(p)
 	}
@@ -107,13 +118,17 @@ func (e *Engine) advanceCopies(p *peer) (moved bool) {
 
 func (e *Engine) endPull(p *peer, outcome shmq.Outcome) {
 	r := p.single.pulls.pop()
-	if outcome == shmq.Done {
-		e.answer(p, kindTaken, r.ref, 0)
-	} else {
+	switch r.moved += p.single.length; {
+	case outcome == shmq.Failed:
 		e.config.Log.Debug("single copy failed; using the ring", "peer", p.rank)
 		e.accept(r)
+		e.endInbound(r)
+	case r.moved == r.wanted():
+		e.answer(p, kindTaken, r.ref, 0)
+		e.endInbound(r)
+	default:
+		p.single.pulls.push(r)
 	}
-	e.endInbound(r)
 	if !p.single.pulls.empty() {
 		e.beginPull(*p.single.pulls.front())
 	}

@@ -89,23 +89,13 @@ func (h Request) Cancel() {
 	e := h.r.engine
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if h.r.serial == h.serial && h.r.entry.Queued() {
+	switch {
+	case h.r.serial != h.serial:
+	case h.r.entry.Queued():
 		e.withdraw(h.r, ErrCanceled)
+	case h.r.orphaned():
+		h.r.err = ErrCanceled
 	}
-}
-
-// engineOf returns the engine of a request that is not zero, or nil. It looks from both ends,
-// since a loop of WaitAny tends to zero a long slice from one.
-func engineOf[H Handle](handles []H) *Engine {
-	for i := range (len(handles) + 1) / 2 {
-		if r := Request(handles[i]).r; r != nil {
-			return r.engine
-		}
-		if r := Request(handles[len(handles)-1-i]).r; r != nil {
-			return r.engine
-		}
-	}
-	return nil
 }
 
 // WaitAll waits for every request, and joins their errors.

@@ -1,11 +1,62 @@
 package engine
 
-// A loop of WaitAny over one long slice must not read the whole slice each time. So a scan tells each
-// request its index, such a request is queued in e.finished when it completes, and later calls try
-// that queue first. An entry counts only if the caller's slice bears it out.
+import (
+	"sync/atomic"
+	"unsafe"
+)
 
-// handlesPerPoll makes polling for a queued request cost no more than the scan that it may save.
-const handlesPerPoll = 32
+// A loop of WaitAny over one long slice must not read the whole slice each time. So a scan enrols
+// the slice's requests in a set, which queues each as it completes, and later calls try that queue
+// first. The caller may change the slice between calls, so an entry counts only if the slice bears
+// it out, and no call sleeps without a scan.
+
+const (
+	// shortSlice is the length up to which a scan costs less than a set.
+	shortSlice = 16
+	// handlesPerPoll makes polling for a queued request cost about as much as the scans that it may save.
+	handlesPerPoll = 4
+)
+
+// waitSet is the requests that were last seen in one slice.
+type waitSet struct {
+	slice    uintptr // its address, as a name
+	members  int
+	complete fifo[Request]
+	returned int // the index that was returned last, where a new request is likeliest to be
+}
+
+// cursors holds, by a hash of a slice's address, where a request was last found in it. As a slice
+// is drained, the search for one then passes each entry once. Any value will do.
+var cursors [1 << 10]atomic.Int64
+
+func addressOf[H Handle](handles []H) uintptr {
+	return uintptr(unsafe.Pointer(unsafe.SliceData(handles)))
+}
+
+// engineOf returns the engine of a request that is not zero, or nil.
+func engineOf[H Handle](handles []H) *Engine {
+	if len(handles) == 0 {
+		return nil
+	}
+	if r := Request(handles[0]).r; r != nil {
+		return r.engine
+	}
+	cursor := &cursors[mix(0, uint64(addressOf(handles)))%uint64(len(cursors))]
+	start := min(int(cursor.Load()), len(handles)-1)
+	for step := range handles {
+		i := start + step
+		if i >= len(handles) {
+			i -= len(handles)
+		}
+		if r := Request(handles[i]).r; r != nil {
+			if step > 0 {
+				cursor.Store(int64(i))
+			}
+			return r.engine
+		}
+	}
+	return nil
+}
 
 // WaitAny collects one request and zeroes its entry. It returns -1 if all are zero.
 func WaitAny[H Handle](handles []H) (int, Status, error) {
@@ -16,13 +67,10 @@ func WaitAny[H Handle](handles []H) (int, Status, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.flushGathered()
-	for polls := len(handles) / handlesPerPoll; polls > 0 && e.finished.empty(); polls-- {
-		e.pollOnce(nil)
-	}
-	i := nextFinished(e, handles)
-	if i < 0 {
-		for i = scan(e, handles); i < 0; i = scan(e, handles) {
-			awaitAny(e, handles)
+	i := pollSet(e, handles)
+	for i < 0 {
+		if i = scan(e, handles); i < 0 {
+			i = awaitAny(e, handles)
 		}
 	}
 	h := Request(handles[i])
@@ -33,45 +81,86 @@ func WaitAny[H Handle](handles []H) (int, Status, error) {
 	if !h.live() {
 		return i, Status{}, ErrSpent
 	}
+	if h.r.set != nil {
+		h.r.set.returned = i
+	}
 	e.uncollected--
 	st, err := e.collect(h.r)
 	return i, st, err
 }
 
-func nextFinished[H Handle](e *Engine, handles []H) int {
-	for !e.finished.empty() {
-		h := e.finished.pop()
-		if i := h.r.index - 1; uint(i) < uint(len(handles)) && Request(handles[i]) == h {
-			return i
+// pollSet returns an entry that the slice's set has seen complete, now or after a short while, or -1.
+func pollSet[H Handle](e *Engine, handles []H) int {
+	set := e.waitSets[addressOf(handles)]
+	if set == nil {
+		return -1
+	}
+	if i := set.returned; i < len(handles) {
+		if h := Request(handles[i]); h.r != nil && h.r.engine == e && h.live() {
+			e.enrol(h, set, i)
 		}
 	}
-	return -1
+	for polls := len(handles) / handlesPerPoll; ; polls-- {
+		for !set.complete.empty() {
+			h := set.complete.pop()
+			if i := h.r.index; i < len(handles) && Request(handles[i]) == h {
+				return i
+			}
+		}
+		if polls == 0 {
+			return -1
+		}
+		e.epoch++
+		e.pollOnce(nil)
+		e.mu.breathe()
+	}
 }
 
-// scan returns the first entry that need not be waited for, or -1, and queues the other complete ones.
+func (e *Engine) enrol(h Request, set *waitSet, index int) {
+	if r := h.r; r.set != set {
+		e.leaveSet(r)
+		r.set = set
+		set.members++
+	}
+	if h.r.index = index; h.r.holds == 0 {
+		set.complete.push(h)
+	}
+}
+
+func (e *Engine) leaveSet(r *request) {
+	if set := r.set; set != nil {
+		r.set = nil
+		if set.members--; set.members == 0 && e.waitSets[set.slice] == set {
+			delete(e.waitSets, set.slice)
+		}
+	}
+}
+
+// scan returns the first entry that need not be waited for, or -1. It enrols those of a long slice.
 func scan[H Handle](e *Engine, handles []H) int {
-	first := -1
+	first, set := -1, e.waitSets[addressOf(handles)]
 	for i, handle := range handles {
 		h := Request(handle)
 		if h.r == nil {
 			continue
 		}
 		usable := h.r.engine == e && h.live()
-		if usable {
-			h.r.index = i + 1
-		}
-		switch {
-		case usable && h.r.holds > 0:
-		case first < 0:
+		if first < 0 && (!usable || h.r.holds == 0) {
 			first = i
-		case usable:
-			e.finished.push(h)
+		}
+		if usable && len(handles) > shortSlice {
+			if set == nil {
+				set = &waitSet{slice: addressOf(handles)}
+				e.waitSets[set.slice] = set
+			}
+			e.enrol(h, set, i)
 		}
 	}
 	return first
 }
 
-func awaitAny[H Handle](e *Engine, handles []H) {
+// awaitAny sleeps until an entry is complete, and returns it.
+func awaitAny[H Handle](e *Engine, handles []H) int {
 	w := e.newWaiter("WaitAny")
 	for _, h := range handles {
 		if r := Request(h).r; r != nil {
@@ -80,9 +169,13 @@ func awaitAny[H Handle](e *Engine, handles []H) {
 	}
 	w.pending, w.source = 1, nil
 	e.await(w)
-	for _, h := range handles {
+	first := -1
+	for i, h := range handles {
 		if r := Request(h).r; r != nil {
-			r.waiter = nil
+			if r.waiter = nil; first < 0 && r.holds == 0 {
+				first = i
+			}
 		}
 	}
+	return first
 }

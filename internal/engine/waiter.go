@@ -58,7 +58,7 @@ func (e *Engine) sleepOn(w *waiter) {
 		case w.isTired:
 			w.since, w.warned = time.Now(), false
 			w.depth = runtime.Callers(2, w.callers[:])
-			e.startWatchdog()
+			e.startWatchdog(w.first.group.carriesCollectives())
 			e.park(w, &e.tired)
 		case e.polling:
 			e.park(w, &e.fresh)

@@ -2,17 +2,19 @@ package engine
 
 import (
 	"fmt"
+	"slices"
 	"time"
 )
 
 // heldBackWarning is how long flow control may hold a send before the rank says so.
 const heldBackWarning = 10 * time.Second
 
-// watchdog looks at the tired waiters once a second, for as long as there are any.
+// watchdog looks at the tired waiters for as long as there are any: once a second, and
+// more often while a collective has only begun to wait.
 type watchdog struct {
-	timer   *time.Timer
-	running bool
-	alone   bool // every other rank is in Finalize, or dead
+	timer         *time.Timer
+	running, soon bool
+	alone         bool // every other rank is in Finalize, or dead
 
 	saidHeldBack, saidAlone bool
 }
@@ -23,13 +25,16 @@ func (d *watchdog) stop() {
 	}
 }
 
-func (e *Engine) startWatchdog() {
+func (e *Engine) startWatchdog(soon bool) {
 	d := &e.watchdog
-	if d.running || e.closing {
+	if d.running && (d.soon || !soon) || e.closing {
 		return
 	}
-	d.running = true
+	d.running, d.soon = true, soon
 	period := time.Second
+	if soon {
+		period = 2 * askAfter
+	}
 	if e.config.Stall > 0 {
 		period = min(period, max(e.config.Stall/4, 10*time.Millisecond))
 	}
@@ -55,7 +60,9 @@ func (e *Engine) checkWaiters() {
 		warning = reason + "; it " + e.report()
 	}
 	if e.watchdog.running = false; len(e.tired) > 0 {
-		e.startWatchdog()
+		e.startWatchdog(slices.ContainsFunc(e.tired, func(w *waiter) bool {
+			return w.first.group.carriesCollectives() && time.Since(w.since) < time.Second/2
+		}))
 	}
 	e.mu.Unlock()
 	if warning != "" {

@@ -42,7 +42,7 @@ func (m *Mesh) addCompanions(link net.Conn, rank int) {
 // watch waits on a silent connection. An orderly end is left to the link, which has data to deliver.
 func (m *Mesh) watch(conn net.Conn, rank int) {
 	if _, err := conn.Read(make([]byte, 1)); sock.Vanished(err) {
-		m.engine.Break(rank, fmt.Errorf("its host has stopped answering (MPIWIRE_LIVENESS): %w", err))
+		m.engine.Vanished(rank, fmt.Errorf("its host has stopped answering (MPIWIRE_LIVENESS): %w", err))
 	}
 }
 

@@ -43,9 +43,21 @@ func (m *Mesh) Connect(rank int) {
 		if err == nil {
 			return
 		}
-		if m.awaitSettled(rank); m.lifetime(rank).Err() == nil && m.Route(rank).Address == "" {
-			m.engine.Break(rank, fmt.Errorf("rank %d cannot reach it on %s: %w", m.job.Rank, m.world.Directory[rank].Hostname, err))
+		refused := errors.Is(err, unix.ECONNREFUSED)
+		if refused { // it has probably died, and the error should say so
+			select {
+			case <-m.lifetime(rank).Done():
+			case <-time.After(engine.DrainGrace):
+			}
 		}
+		if m.awaitSettled(rank); m.lifetime(rank).Err() != nil || m.Route(rank).Address != "" {
+			return
+		}
+		report := m.engine.Break
+		if refused && m.sameHost(rank) { // between hosts, a firewall may have refused
+			report = m.engine.Vanished
+		}
+		report(rank, fmt.Errorf("rank %d cannot reach it on %s: %w", m.job.Rank, m.world.Directory[rank].Hostname, err))
 	})
 }
 

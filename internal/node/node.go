@@ -8,16 +8,13 @@ import (
 	"fmt"
 	"net"
 	"runtime"
-	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/mpiwire/mpiwire/bootstrap"
 	"github.com/mpiwire/mpiwire/internal/control"
 	"github.com/mpiwire/mpiwire/internal/engine"
 	"github.com/mpiwire/mpiwire/internal/handshake"
 	"github.com/mpiwire/mpiwire/internal/mesh"
-	"github.com/mpiwire/mpiwire/internal/wire"
 	"github.com/mpiwire/mpiwire/shmq"
 )
 
@@ -45,8 +42,6 @@ type Node struct {
 	Directory bootstrap.Directory
 	Engine    *engine.Engine
 	Mesh      *mesh.Mesh
-	// Splits counts the communicators whose context this rank has offered.
-	Splits atomic.Uint64
 
 	host    Host
 	control *control.Control
@@ -81,7 +76,7 @@ func (n *Node) start() error {
 	}
 	n.control = control.New(control.Config{
 		Rank: job.Rank, Size: job.Size, Liveness: job.Liveness,
-		Dial: n.dial, Died: n.Mesh.Died, Aborted: n.aborted, GaveUp: n.gaveUp, Alone: n.Engine.Alone,
+		Dial: n.dial, Died: n.Mesh.Died, Aborted: n.aborted, GaveUp: n.Engine.EndContext, Alone: n.Engine.Alone,
 	})
 	n.Mesh.Start(world, n.Engine, n.control.Adopt)
 	for rank, conn := range world.Control {
@@ -106,7 +101,7 @@ func (n *Node) engineConfig() engine.Config {
 		}
 	}
 	return engine.Config{
-		Rank: job.Rank, Shared: shared, Dial: n.Mesh.Connect,
+		Rank: job.Rank, Shared: shared, Dial: n.Mesh.Connect, GaveUp: func(ending engine.Ending) { n.control.GiveUp(ending) },
 		Crowded: rivals > runtime.NumCPU(), InProcess: n.host.InProcess, RingSize: shmq.BulkSizeFor(directory.LocalRanks(job.Rank)),
 		NoSingleCopy: job.NoSingleCopy, PreferSingleCopy: job.PreferSingleCopy,
 		Sync: job.Sync, Stall: job.Stall, Warn: job.Warn, Log: job.Log,
@@ -121,27 +116,6 @@ func (n *Node) dial(ctx context.Context, rank int, purpose handshake.Purpose) (n
 func (n *Node) aborted(rank, code int) {
 	n.host.Aborted(rank, code)
 	n.Engine.Close(&AbortError{rank, code})
-}
-
-func (n *Node) gaveUp(context uint64, blamed int, reason string) {
-	cause := errors.New(reason)
-	if strings.HasPrefix(reason, engine.ErrFinalized.Error()) {
-		cause = engine.ErrFinalized
-	}
-	if blamed >= 0 && blamed < n.Job.Size {
-		cause = &wire.PeerError{Rank: blamed, Err: cause}
-	}
-	n.Engine.EndContext(context, cause)
-}
-
-// GiveUp ends a group's collectives on every rank, because of err.
-func (n *Node) GiveUp(g *engine.Group, err error) {
-	blamed, reason := -1, "this communicator's collectives have ended: "+err.Error()
-	var peer *wire.PeerError
-	if errors.As(err, &peer) && peer.Rank >= 0 {
-		blamed, reason = g.JobRank(peer.Rank), peer.Err.Error()
-	}
-	n.control.GiveUp(g.ID(), blamed, reason)
 }
 
 // Finalize leaves the job together with the other ranks.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -116,6 +117,31 @@ func dieAfterLinking(c *device.Comm) {
 		got(c.Recv(nil, number(0), 0))
 	}
 	blames(errOf(c.Recv(nil, number(0), 0)), number(0))
+}
+
+// dieUnnoticed has rank 1 die while rank 0, which spreads such news, is stopped. The others learn of
+// it by a link, by a dial, or from a rank that has left a collective because of it.
+func dieUnnoticed(c *device.Comm) {
+	others := got(c.Split(min(c.Rank(), 1), 0))
+	if c.Rank() == 2 {
+		got(c.Recv(nil, 1, 0))
+	} else if c.Rank() == 1 {
+		must(c.Send(nil, 2, 0))
+	}
+	fmt.Println("ready")
+	<-cue
+	switch c.Rank() {
+	case 0:
+	case 1:
+		killSelf()
+	case 2, 3:
+		blames(errOf(c.Recv(nil, 1, 0)), 1)
+	default:
+		err := others.Barrier()
+		peer, _ := errors.AsType[*device.PeerError](err)
+		check(peer != nil && peer.Rank == 0 && slices.Contains(others.Lost(), 0), "got %v, and Lost is %v", err, others.Lost())
+	}
+	fmt.Println("noticed")
 }
 
 // outlive has the last two ranks send each other large messages until a cue or a failure.

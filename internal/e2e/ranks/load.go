@@ -5,7 +5,10 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"runtime"
 	"strconv"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -60,6 +63,78 @@ func overlap(c *device.Comm) {
 		}
 		must(traffic.Check(1, buf))
 	}
+}
+
+// compute has rank 0 wake from a long sleep, start something that needs the background, and compute on
+// every processor until that has happened. It makes no system call, which would wake Go's monitor.
+func compute(c *device.Comm) {
+	buf := traffic.Pattern(1, 3*mib)
+	must(c.Barrier())
+	for round := range 3 {
+		if c.Rank() == 1 {
+			time.Sleep(400 * time.Millisecond)
+			must(c.Send(nil, 0, 0))
+			got(c.Recv(buf, 0, 1))
+			continue
+		}
+		wakeUp := c.Irecv(nil, 1, 0)
+		if round > 0 {
+			<-wakeUp.Done()
+		}
+		got(wakeUp.Wait())
+		send, deadline := c.Isend(buf, 1, 1), time.Now().Add(20*time.Second)
+		sent := send.Done()
+		var workers sync.WaitGroup
+		for range 2 * runtime.GOMAXPROCS(0) {
+			workers.Go(func() {
+				for time.Now().Before(deadline) {
+					select {
+					case <-sent:
+						return
+					default:
+					}
+				}
+				check(false, "the send has stalled")
+			})
+		}
+		workers.Wait()
+		got(send.Wait())
+	}
+}
+
+// overtake has rank 0 send large and synchronous messages, and receive large ones, beside an endless
+// stream that a slow link cannot keep up with. Each must finish before the stream has gone far.
+func overtake(c *device.Comm) {
+	const streamTag, window = 1, 48
+	small, large := make([]byte, number(0)), make([]byte, 700_000)
+	if c.Rank() == 1 {
+		streaming := make(chan struct{})
+		go func() {
+			for got(c.Recv(small, 0, streamTag)).Len > 0 {
+			}
+			close(streaming)
+		}()
+		got(c.Recv(large, 0, 2))
+		got(c.Recv(nil, 0, 2))
+		must(c.Send(large, 0, 2))
+		<-streaming
+		return
+	}
+	var done atomic.Bool
+	go func() {
+		must(c.Send(large, 1, 2))
+		must(c.Ssend(nil, 1, 2))
+		got(c.Recv(large, 1, 2))
+		done.Store(true)
+	}()
+	requests := make([]device.Request, window)
+	for i := 0; !done.Load(); i++ {
+		got(requests[i%window].Wait())
+		requests[i%window] = c.Isend(small, 1, streamTag)
+		check(i*len(small) < 300*mib, "the stream has starved the rest")
+	}
+	must(device.WaitAll(requests...))
+	must(c.Send(nil, 1, streamTag))
 }
 
 func flood(c *device.Comm) {

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"runtime"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -25,7 +26,7 @@ var programs = map[string]func(c *device.Comm){
 	"die-after-linking": dieAfterLinking, "die-after-sending": dieAfterSending, "nothing": func(*device.Comm) {},
 	"outlive": outlive, "idle": idle, "overlap": overlap, "flood": flood, "envelopes": envelopes, "fair": fair,
 	"huge": huge, "all-to-all": allToAll, "bandwidth": bandwidth, "few-descriptors": fewDescriptors,
-	"first-message": firstMessage,
+	"first-message": firstMessage, "die-unnoticed": dieUnnoticed, "compute": compute, "overtake": overtake,
 }
 
 // cue is how a test says when.
@@ -37,6 +38,7 @@ func main() {
 		denySingleCopy()
 	}
 	device.Main(func(c *device.Comm) error {
+		world = c
 		programs[os.Args[1]](c)
 		return nil
 	})
@@ -63,9 +65,13 @@ func check(ok bool, format string, args ...any) {
 	}
 }
 
+// world is the communicator that the program was given.
+var world *device.Comm
+
 func blames(err error, rank int) {
 	peer, ok := errors.AsType[*device.PeerError](err)
 	check(ok && peer.Rank == rank, "got %v, want an error that blames rank %d", err, rank)
+	check(errors.Is(err, device.ErrFinalized) || slices.Contains(world.Lost(), rank), "got %v, and Lost is %v", err, world.Lost())
 }
 
 // talk checks random traffic between all pairs, and prints each link. With an argument, it waits for a cue first.
