@@ -133,7 +133,7 @@ func (t *table) addCalls() {
 	t.add("stream {size} from four goroutines", own("goroutines"), at(8)...)
 	for _, call := range [][2]string{
 		{"probe", "Probe"}, {"iprobe", "Iprobe"}, {"recvappend", "RecvAppend"}, {"test", "Test"},
-		{"done", "Done"}, {"context", "a new context"}, {"value", "SendValue"},
+		{"done", "Done"}, {"context", "a new context"}, {"fresh", "Recv into a new slice"}, {"value", "SendValue"},
 	} {
 		t.add("bounce {size} with "+call[1], own(call[0]), at(8, mib)...)
 	}

@@ -25,6 +25,11 @@ var ownCalls = map[string]workload{
 		_, _, err := device.RecvAppend(r.Comm, r.out[:0], r.peer, 0)
 		must(err)
 	}),
+	// The floor for a value, which must arrive in new memory.
+	"fresh": receiving(func(r *rank) {
+		r.out = make([]byte, r.size)
+		got(r.Recv(r.out, r.peer, 0))
+	}),
 	"test": receiving(func(r *rank) {
 		for request, done := r.Irecv(r.out, r.peer, 0), false; !done; {
 			var err error

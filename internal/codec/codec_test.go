@@ -123,3 +123,18 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+func BenchmarkSmallStruct(b *testing.B) {
+	value := struct {
+		Name      string
+		ID, Tries int
+		Weight    float64
+	}{"tile", 7, 1, 0.5}
+	for b.Loop() {
+		m, _ := Encode(&value)
+		if err := Decode(m.Parts()[0], false, &value); err != nil {
+			b.Fatal(err)
+		}
+		m.Release()
+	}
+}

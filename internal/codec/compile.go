@@ -29,6 +29,7 @@ const (
 // step decodes a sender's shape into one of ours.
 type step struct {
 	action    action
+	length    int // of what is copied or skipped
 	from, to  *shape
 	key, elem *step
 	fields    []fieldStep
@@ -104,7 +105,7 @@ func (c compiler) step(from, to *shape) (s *step, err error) {
 	if s = c[[2]*shape{from, to}]; s != nil {
 		return s, nil
 	}
-	s = &step{from: from, to: to}
+	s = &step{from: from, to: to, length: from.least}
 	c[[2]*shape{from, to}] = s
 	switch {
 	case to.flat && sameMemory(from, to):
@@ -172,7 +173,7 @@ func (c compiler) matchFields(s *step) error {
 	taken := make([]bool, len(s.to.fields))
 	for _, theirs := range s.from.fields {
 		if theirs.kind == paddingKind {
-			s.fields = append(s.fields, fieldStep{step: &step{action: skipBytes, from: theirs.shape}})
+			s.fields = append(s.fields, fieldStep{step: &step{action: skipBytes, length: theirs.least}})
 			continue
 		}
 		i := slices.IndexFunc(s.to.fields, func(ours field) bool { return ours.name == theirs.name && ours.kind != paddingKind })
@@ -183,9 +184,21 @@ func (c compiler) matchFields(s *step) error {
 		if err != nil {
 			return within("."+theirs.name, err)
 		}
-		s.fields, taken[i] = append(s.fields, fieldStep{theirs.name, s.to.fields[i].offset, part}), true
+		s.addField(fieldStep{theirs.name, s.to.fields[i].offset, part})
+		taken[i] = true
 	}
 	return nil
+}
+
+// addField makes one copy of two that are neighbours.
+func (s *step) addField(f fieldStep) {
+	if n := len(s.fields); n > 0 && f.step.action == copyBytes {
+		if last := &s.fields[n-1]; last.step.action == copyBytes && last.offset+uintptr(last.step.length) == f.offset {
+			last.step = &step{action: copyBytes, length: last.step.length + f.step.length}
+			return
+		}
+	}
+	s.fields = append(s.fields, f)
 }
 
 // sameMemory reports whether the bytes of from mean the same in to, which is flat.

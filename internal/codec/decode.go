@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"reflect"
-	"sync"
 	"unsafe"
 )
 
@@ -28,31 +27,27 @@ type dynamicType struct {
 	step *step
 }
 
-var decoders = sync.Pool{New: func() any { return new(decoder) }}
-
 // Decode stores a message's value through p, which is a pointer. If owned, the value may keep the
 // message's memory. After an error, the value is zero.
 func Decode(message []byte, owned bool, p any) error {
+	t, address := locate(p)
 	target := reflect.ValueOf(p).Elem()
 	target.SetZero()
-	d := decoders.Get().(*decoder)
-	d.reader, d.length, d.owned, d.depth = reader{rest: message}, len(message), owned, 0
-	err := d.message(target)
-	clear(d.shared)
-	d.rest, d.shared, d.types = nil, d.shared[:0], d.types[:0]
-	if decoders.Put(d); err != nil {
+	d := decoder{reader: reader{rest: message}, length: len(message), owned: owned}
+	err := d.message(t, address)
+	if err != nil {
 		target.SetZero()
 	}
 	return err
 }
 
-func (d *decoder) message(target reflect.Value) error {
+func (d *decoder) message(t *localType, p unsafe.Pointer) error {
 	if d.byte() != magic {
 		return errMalformed
 	}
-	s, err := localTypeOf(target.Type()).decoderFor(d.counted())
+	s, err := t.decoderFor(d.counted())
 	if err == nil {
-		err = d.run(s, target.Addr().UnsafePointer())
+		err = d.run(s, p)
 	}
 	if d.malformed || err == nil && len(d.rest) > 0 {
 		return errMalformed
@@ -64,9 +59,9 @@ func (d *decoder) message(target reflect.Value) error {
 func (d *decoder) run(s *step, p unsafe.Pointer) error {
 	switch s.action {
 	case copyBytes:
-		copy(memory(p, s.to.size), d.take(s.from.least))
+		copy(memory(p, uintptr(s.length)), d.take(s.length))
 	case skipBytes:
-		d.take(s.from.least)
+		d.take(s.length)
 	case convertNumber:
 		return d.number(s, p)
 	case readString:
@@ -113,7 +108,9 @@ func (d *decoder) descend(elem *step, first unsafe.Pointer, count int) (err erro
 	d.depth++
 	switch {
 	case d.depth%levelsPerStack == 0:
-		err = onNewStack(func() error { return d.descend(elem, first, count) })
+		moved := new(*d) // so that d can stay on the stack
+		err = onNewStack(func() error { return moved.descend(elem, first, count) })
+		*d = *moved
 	case count == single:
 		err = d.run(elem, first)
 	default:

@@ -71,14 +71,7 @@ var messages = sync.Pool{New: func() any { return new(Message) }}
 // It must stay unchanged until the message is released.
 func Encode(v any) (*Message, error) {
 	m := messages.Get().(*Message)
-	var t *localType
-	var p unsafe.Pointer
-	if value := reflect.ValueOf(v); value.Kind() == reflect.Pointer {
-		t, p = localTypeOf(value.Type().Elem()), value.UnsafePointer()
-	} else {
-		t = localTypeOf(value.Type())
-		p = contents(v, t.shape)
-	}
+	t, p := locate(v)
 	m.chunk = append(append(m.chunk, magic), t.schema...)
 	if err := m.value(t.shape, p); err != nil {
 		m.Release()
@@ -86,16 +79,6 @@ func Encode(v any) (*Message, error) {
 	}
 	m.parts, m.closed = append(m.parts, m.chunk), m.offset()
 	return m, nil
-}
-
-// contents returns the address of what an interface holds, for reading.
-func contents(v any, s *shape) unsafe.Pointer {
-	if s.size == unsafe.Sizeof(uintptr(0)) && !s.flat { // it may lie in the interface itself
-		copied := reflect.New(s.typ)
-		copied.Elem().Set(reflect.ValueOf(v))
-		return copied.UnsafePointer()
-	}
-	return (*[2]unsafe.Pointer)(unsafe.Pointer(&v))[1]
 }
 
 // Parts returns the message's bytes, in order.
@@ -106,13 +89,16 @@ func (m *Message) Len() int { return m.closed }
 
 // Release lets the message's memory be used again.
 func (m *Message) Release() {
-	clear(m.parts)
+	for i := range m.parts {
+		m.parts[i] = nil
+	}
 	if len(m.seen) > 1<<10 {
 		m.seen = nil
 	} else if len(m.seen) > 0 {
 		clear(m.seen)
 	}
-	*m = Message{parts: m.parts[:0], chunk: m.chunk[:0], seen: m.seen, types: m.types[:0]}
+	m.parts, m.chunk, m.types = m.parts[:0], m.chunk[:0], m.types[:0]
+	m.closed, m.temporary, m.numbered = 0, 0, 0
 	messages.Put(m)
 }
 
@@ -202,8 +188,8 @@ func (m *Message) value(s *shape, p unsafe.Pointer) error {
 }
 
 func (m *Message) fields(s *shape, p unsafe.Pointer) error {
-	for i := range s.fields {
-		f := &s.fields[i]
+	for i := range s.spans {
+		f := &s.spans[i]
 		if f.kind == paddingKind {
 			m.count(0)
 		} else if err := m.value(f.shape, unsafe.Add(p, f.offset)); err != nil {

@@ -37,6 +37,7 @@ type shape struct {
 	length    int // of an array or padding
 	key, elem *shape
 	fields    []field
+	spans     []field // the fields, with flat neighbours joined
 }
 
 type field struct {
@@ -44,6 +45,8 @@ type field struct {
 	offset uintptr
 	*shape
 }
+
+func (f field) isMemory() bool { return f.flat && f.kind != paddingKind }
 
 var numberSizes = [...]int{
 	reflect.Bool: 1, reflect.Int: 8, reflect.Int8: 1, reflect.Int16: 2, reflect.Int32: 4, reflect.Int64: 8,
@@ -76,24 +79,6 @@ func (s *shape) measure() {
 
 func padding(length int) field {
 	return field{shape: &shape{kind: paddingKind, flat: true, length: length, least: length}}
-}
-
-// localType is what this process has worked out about one of its types.
-type localType struct {
-	*shape
-	schema   []byte // with its length in front
-	decoders decoderCache
-}
-
-var localTypes sync.Map // reflect.Type to *localType
-
-func localTypeOf(t reflect.Type) *localType {
-	known, ok := localTypes.Load(t)
-	if !ok {
-		s := newShape(t)
-		known, _ = localTypes.LoadOrStore(t, &localType{shape: s, schema: schemaOf(s)})
-	}
-	return known.(*localType)
 }
 
 // shaper puts off what references lead to, so that each part within a value is finished before the value.
@@ -158,6 +143,11 @@ func (b *shaper) addFields(s *shape) {
 		}
 		if s.fields = append(s.fields, f); s.flat && next > f.offset+f.size {
 			s.fields = append(s.fields, padding(int(next-f.offset-f.size)))
+		}
+		if last := len(s.spans) - 1; i > 0 && f.isMemory() && s.spans[last].isMemory() && s.spans[last].offset+s.spans[last].size == f.offset {
+			s.spans[last].shape = &shape{flat: true, size: s.spans[last].size + f.size}
+		} else {
+			s.spans = append(s.spans, f)
 		}
 	}
 }
