@@ -67,6 +67,28 @@ func TestMessagesThatCannotBeReceivedAreReleased(t *testing.T) {
 	}
 }
 
+func TestCreditComesBackFromACommunicatorThatIsDroppedAfterItRanOut(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	onBothTransports(t, 2, func(t *testing.T, c *device.Comm) {
+		d, err := c.Dup()
+		ok(t, err)
+		if c.Rank() == 0 {
+			ok(t, errOf(c.Recv(nil, 1, 0)))
+			time.Sleep(200 * time.Millisecond) // for the collections that find it still in use
+			runtime.KeepAlive(d)
+			ok(t, errOf(c.Recv(nil, 1, 1)))
+			return
+		}
+		var last device.Request
+		for buf, i := make([]byte, 200*kib), 0; i < 600; i++ {
+			last = d.Isend(buf, 0, 0)
+		}
+		ok(t, c.Ssend(nil, 0, 0))
+		is(t, errOf(last.Wait()), device.ErrInvalid)
+		ok(t, c.Send(nil, 0, 1))
+	})
+}
+
 func TestASenderHearsThatItsMessageHasBeenDropped(t *testing.T) {
 	for name, leave := range ways {
 		t.Run(name, func(t *testing.T) {

@@ -212,6 +212,30 @@ func TestWaitAnyDrainsLongSlicesInAnyOrder(t *testing.T) {
 	}
 }
 
+func TestWaitAnyDrainsASliceThatShrinksAtEitherEnd(t *testing.T) {
+	const count = 400_000
+	for name, remove := range map[string]func([]device.Request, int) []device.Request{
+		"front": func(s []device.Request, i int) []device.Request { s[i] = s[0]; return s[1:] },
+		"back":  func(s []device.Request, i int) []device.Request { s[i] = s[len(s)-1]; return s[:len(s)-1] },
+	} {
+		runLayout(t, layout{name: name, ranks: 1}, func(t *testing.T, c *device.Comm) {
+			requests := make([]device.Request, count)
+			for tag := range requests {
+				requests[tag] = c.Irecv(nil, 0, tag)
+			}
+			deadline := time.Now().Add(time.Minute)
+			for _, tag := range rand.New(rand.NewPCG(6, 6)).Perm(count) {
+				ok(t, c.Send(nil, 0, tag))
+				i, st, err := device.WaitAny(requests)
+				if err != nil || st.Tag != tag || time.Now().After(deadline) {
+					t.Fatalf("with %d left: got tag %d, %v, want %d in good time", len(requests), st.Tag, err, tag)
+				}
+				requests = remove(requests, i)
+			}
+		})
+	}
+}
+
 func TestCancelWinsOverAReceiveWhoseSourceHasFinalized(t *testing.T) {
 	onBothTransports(t, 2, func(t *testing.T, c *device.Comm) {
 		if c.Rank() == 1 {

@@ -1,7 +1,9 @@
 package device_test
 
 import (
+	"crypto/x509"
 	"encoding/gob"
+	"errors"
 	"fmt"
 	"math"
 	"math/big"
@@ -94,6 +96,55 @@ func TestAValueArrivesWhole(t *testing.T) {
 			}
 		}
 	})
+}
+
+// counter's marshaler writes to it, and gauge's cannot take a zero value.
+type (
+	counter struct {
+		mu sync.Mutex
+		n  byte
+	}
+	gauge struct{ level *byte }
+	pair  [2]*link
+)
+
+func (c *counter) GobEncode() ([]byte, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return []byte{c.n}, nil
+}
+func (c *counter) GobDecode(data []byte) error     { c.n = data[0]; return nil }
+func (g gauge) MarshalBinary() ([]byte, error)     { return []byte{*g.level}, nil }
+func (g *gauge) UnmarshalBinary(data []byte) error { g.level = &data[0]; return nil }
+
+func TestAwkwardMarshalersAndRegisteredTypesTravel(t *testing.T) {
+	type (
+		secrets []secret
+		holder  struct {
+			Counters [2]counter
+			Gauges   [2]gauge
+			OID      x509.OID
+			Boxes    []any
+		}
+	)
+	for _, example := range []any{counter{}, gauge{}, pair{}, secrets{}, map[secret][]*secret{}} {
+		gob.Register(example)
+	}
+	// The compiler puts a constant value that becomes an interface in read-only memory.
+	for _, v := range []any{
+		holder{Counters: [2]counter{{n: 1}, {n: 2}}},
+		holder{Gauges: [2]gauge{{new(byte(3))}}},
+		holder{Boxes: []any{counter{n: 4}, gauge{new(byte(5))}, pair{{n: 6}}, secrets{{7, 8}}, map[secret][]*secret{{9, 1}: {nil}}}},
+	} {
+		got := new(holder)
+		sendErr, recvErr := travel(t, v, got)
+		ok(t, errors.Join(sendErr, recvErr))
+		equal(t, reflect.DeepEqual(reflect.ValueOf(got).Elem().Interface(), v), true)
+	}
+	ring := &link{}
+	ring.next = ring
+	sendErr, _ := travel(t, []any{pair{ring, ring}}, new([]any))
+	contains(t, sendErr, "a cycle cannot travel")
 }
 
 func TestWhatCannotTravelIsNamedAtTheSender(t *testing.T) {

@@ -264,7 +264,11 @@ func (d *decoder) dynamic(target reflect.Value) error {
 }
 
 func (d *decoder) marshaled(s *shape, p unsafe.Pointer) error {
-	data, v := d.counted(), reflect.NewAt(s.typ, p).Interface()
+	mark := d.uvarint()
+	if mark == isNil {
+		return d.err()
+	}
+	data, v := d.take(d.fitting(mark-1, 1)), reflect.NewAt(s.typ, p).Interface()
 	if d.malformed {
 		return errMalformed
 	}

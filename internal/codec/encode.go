@@ -18,7 +18,7 @@ import (
 //	slice         0 for nil, or 1 + its length and the elements
 //	pointer, map  0 for nil; 1 and what it holds; or 2 + the number of an earlier one that is the same
 //	interface     0 for nil, or 1 + the number of its type, the type if it is new, and the value
-//	marshaler     the length of what it returns, and that
+//	marshaler     0 for its zero value, or 1 + the length of what it returns, and that
 //	zero          0
 const (
 	magic = 0xa7
@@ -340,13 +340,17 @@ func (m *Message) zero(s *shape, p unsafe.Pointer) error {
 }
 
 func (m *Message) marshaled(s *shape, p unsafe.Pointer) (err error) {
+	if !slices.ContainsFunc(memory(p, s.size), func(b byte) bool { return b != 0 }) {
+		m.count(isNil) // gob never asks a marshaler about a zero field, so some cannot answer
+		return nil
+	}
 	var data []byte
 	if v := reflect.NewAt(s.typ, p).Interface(); s.kind == gobKind {
 		data, err = v.(gobMarshaler).GobEncode()
 	} else {
 		data, err = v.(binaryMarshaler).MarshalBinary()
 	}
-	m.count(len(data))
+	m.count(1 + len(data))
 	m.write(data)
 	return err
 }

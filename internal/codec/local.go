@@ -59,9 +59,10 @@ func locate(v any) (*localType, unsafe.Pointer) {
 	return o.localType, data
 }
 
-// contents returns the address of what an interface holds, for reading.
+// contents returns the address of what an interface holds. That may be read-only, or the
+// interface's own word, so a value that might be either written or so small is copied.
 func contents(v any, s *shape) unsafe.Pointer {
-	if s.size == unsafe.Sizeof(uintptr(0)) && !s.flat { // it may lie in the interface itself
+	if s.marshals || s.size == unsafe.Sizeof(uintptr(0)) && !s.flat {
 		copied := reflect.New(s.typ)
 		copied.Elem().Set(reflect.ValueOf(v))
 		return copied.UnsafePointer()

@@ -30,7 +30,9 @@ type shape struct {
 	kind kind
 	// flat says that the encoding is the value's memory.
 	flat bool
-	size uintptr
+	// marshals says that a marshaler lies within the value. Its method may write there, as to take a lock.
+	marshals bool
+	size     uintptr
 	// least is the length of the shortest encoding. It is 0 only if the shape is flat.
 	least int
 
@@ -55,6 +57,8 @@ var numberSizes = [...]int{
 }
 
 func isNumber(k kind) bool { return reflect.Bool <= k && k <= reflect.Complex128 }
+
+func isMarshaler(k kind) bool { return k == gobKind || k == binaryKind }
 
 // isReference reports whether the elements lie outside the value. Only there can a type recur.
 func isReference(k kind) bool { return k == reflect.Pointer || k == reflect.Slice || k == reflect.Map }
@@ -112,7 +116,9 @@ func (b *shaper) shape(t reflect.Type) *shape {
 		b.references = append(b.references, s)
 	case s.kind == reflect.Array:
 		s.length, s.elem = t.Len(), b.shape(t.Elem())
-		s.flat = s.elem.flat || s.length == 0
+		s.flat, s.marshals = s.elem.flat || s.length == 0, s.elem.marshals
+	case isMarshaler(s.kind):
+		s.marshals = true
 	case s.kind == reflect.Struct:
 		b.addFields(s)
 	}
@@ -135,6 +141,7 @@ func (b *shaper) addFields(s *shape) {
 		}
 		part := b.shape(f.Type)
 		fields, s.flat = append(fields, field{f.Name, f.Offset, part}), s.flat && part.flat
+		s.marshals = s.marshals || part.marshals
 	}
 	for i, f := range fields {
 		next := s.size

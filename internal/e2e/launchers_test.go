@@ -66,13 +66,14 @@ NodeName=jazz NodeAddr=192.0.2.2 CPUs=8
 PartitionName=all Nodes=fry,jazz Default=YES
 `
 
-func TestSlurm(t *testing.T) {
+// slurmCluster runs Slurm on two hosts. It returns the first, and the environment for Slurm's commands.
+func slurmCluster(t *testing.T) (fry *testhost.Host, env string) {
 	testhost.NeedRoot(t, "munged", "slurmctld", "slurmd", "srun")
 	fry, jazz := twoHosts(t)
 	dir := filepath.Join(bin, "slurm") // munged wants a folder that all can enter
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	fry.Sh("mkdir -m 755 %s; cd %[1]s; mkdir tmp-fry tmp-jazz; head -c 128 /dev/urandom >munge.key; chmod 600 munge.key", dir)
-	env := "HOME=" + dir + " SLURM_CONF=" + writeFile(t, dir+"/slurm.conf", strings.ReplaceAll(slurmConfig, "DIR", dir))
+	env = "HOME=" + dir + " SLURM_CONF=" + writeFile(t, dir+"/slurm.conf", strings.ReplaceAll(slurmConfig, "DIR", dir))
 	fry.Start(words("munged -F -f --socket %s/munge.sock --key-file %[1]s/munge.key --pid-file %[1]s/munge.pid --seed-file %[1]s/munge.seed", dir)...)
 	testhost.Eventually(func() bool { _, err := os.Stat(dir + "/munge.sock"); return err == nil })
 	// In a PID namespace, a daemon takes its children with it.
@@ -82,6 +83,11 @@ func TestSlurm(t *testing.T) {
 		node.Start(words("%s %s slurmd -D", env, contained)...)
 	}
 	testhost.Eventually(func() bool { return fry.Sh("%s sinfo -h -o %%D%%t", env) == "2idle\n" })
+	return fry, env
+}
+
+func TestSlurm(t *testing.T) {
+	fry, env := slurmCluster(t)
 	for plugin, name := range map[string]string{"none": "slurm", "pmi2": "pmi", "pmix": "pmix", "cray_shasta": "pals"} {
 		t.Log(plugin)
 		checkLauncher(t, fry, name, env+" srun -N 2 -n 4 --mpi="+plugin)

@@ -37,8 +37,8 @@ type communicators struct {
 	droppedCount int
 	strays       map[uint64]int32 // contexts of collectives, and who sent to each
 
-	mayHoldGarbage bool // one has been made since the last collection that we asked for
-	collecting     bool
+	collecting bool
+	pause      time.Duration // after the next collection that we ask for
 }
 
 // Split names the making of a communicator.
@@ -85,7 +85,7 @@ func (e *Engine) register(model Group) *Group {
 	e.comms.known[c.id] = c
 	delete(e.comms.early, c.id)
 	if c.id > 0 { // the engine holds the world's
-		e.comms.mayHoldGarbage = true
+		e.comms.pause = 0
 		c.cleanup = runtime.AddCleanup(groups, e.collected, c.id)
 	}
 	return &groups[0]
@@ -157,25 +157,29 @@ func (e *Engine) drop(m *message) {
 	e.refuse(m, refusedFreed)
 }
 
-// collectDropped runs the collector, as a peer is short of credit that dropped communicators may
+// The pause between two collections doubles while they find nothing.
+const minCollectionPause, maxCollectionPause = 10 * time.Millisecond, 2 * time.Second
+
+// collectDropped runs the collector while a peer is short of credit that dropped communicators may
 // hold. A program with a large heap might not run it for minutes. It takes a tenth of the time at most.
 func (e *Engine) collectDropped() {
 	c := &e.comms
-	if !c.mayHoldGarbage || c.collecting {
+	if len(c.known) == 1 || c.collecting {
 		return
 	}
-	c.mayHoldGarbage, c.collecting = false, true
-	dropped := c.droppedCount
+	c.collecting, c.pause = true, min(max(2*c.pause, minCollectionPause), maxCollectionPause)
+	dropped, pause := c.droppedCount, c.pause
 	go func() {
 		start := time.Now()
 		runtime.GC()
-		time.AfterFunc(max(9*time.Since(start), 10*time.Millisecond), func() {
+		time.AfterFunc(max(9*time.Since(start), pause), func() {
 			e.mu.Lock()
 			defer e.mu.Unlock()
-			c.collecting = false
 			// A sender that ran out meanwhile may be waiting on one more that has been dropped.
 			fruitful := c.droppedCount > dropped
-			c.mayHoldGarbage = c.mayHoldGarbage || fruitful
+			if c.collecting = false; fruitful {
+				c.pause = 0
+			}
 			if !e.closing && (fruitful || slices.ContainsFunc(e.peers, func(p peer) bool { return p.held > e.credit/2 })) {
 				e.collectDropped()
 			}

@@ -43,7 +43,7 @@ type request struct {
 	tag    int
 	size   int // of the message
 	set    *waitSet
-	index  int // its place in that set's slice
+	listed uintptr // the address of its entry in that set's slice
 
 	entry match.Entry[request]
 

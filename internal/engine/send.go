@@ -166,17 +166,18 @@ func (ep Endpoint) Sendrecv(send []byte, dst, sendTag int, recv []byte, src, rec
 	e := ep.engine
 	e.mu.Lock()
 	st, err := Status{}, error(nil)
-	if (uint(src) < uint(ep.size) && (uint(recvTag) <= match.MaxTag || recvTag == AnyTag)) && ep.sendNow(send, dst, sendTag) {
+	switch {
+	case uint(src) < uint(ep.size) && (uint(recvTag) <= match.MaxTag || recvTag == AnyTag) && ep.sendNow(send, dst, sendTag):
 		if st = ep.receiveNow(recv, src, recvTag); st.Len < 0 {
 			st, err = e.finish(ep.startReceive(opReceive, recv, src, recvTag), "Sendrecv")
 		}
-	} else if dst != ProcNull && src != ProcNull && Overlap(send, recv) {
+	case dst != ProcNull && src != ProcNull && Overlap(send, recv):
 		e.mu.Unlock()
 		copied := bytebufferpool.Get()
 		defer bytebufferpool.Put(copied)
 		copied.Set(send)
 		return ep.Sendrecv(copied.B, dst, sendTag, recv, src, recvTag)
-	} else {
+	default:
 		st, err = ep.sendAndReceive(send, dst, sendTag, recv, src, recvTag)
 	}
 	e.mu.Unlock()

@@ -100,10 +100,11 @@ func (h Request) Cancel() {
 
 // WaitAll waits for every request, and joins their errors.
 func WaitAll[H Handle](handles []H) error {
-	e := engineOf(handles)
-	if e == nil {
+	sample := anyOf(handles)
+	if sample == nil {
 		return nil
 	}
+	e := sample.engine
 	var errs []error
 	e.mu.Lock()
 	e.flushGathered()

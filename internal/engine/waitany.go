@@ -22,7 +22,7 @@ type waitSet struct {
 	slice    uintptr // its address, as a name
 	members  int
 	complete fifo[Request]
-	returned int // the index that was returned last, where a new request is likeliest to be
+	returned uintptr // the entry that was returned last, where a new request is likeliest to be
 }
 
 // cursors holds, by a hash of a slice's address, where a request was last found in it. As a slice
@@ -33,13 +33,23 @@ func addressOf[H Handle](handles []H) uintptr {
 	return uintptr(unsafe.Pointer(unsafe.SliceData(handles)))
 }
 
-// engineOf returns the engine of a request that is not zero, or nil.
-func engineOf[H Handle](handles []H) *Engine {
+// An entry is known by its address, which stays the same when the slice loses its first ones.
+func entryAt[H Handle](handles []H, index int) uintptr {
+	return addressOf(handles) + uintptr(index)*unsafe.Sizeof(Request{})
+}
+
+func indexOf[H Handle](handles []H, entry uintptr) (index int, within bool) {
+	i := (entry - addressOf(handles)) / unsafe.Sizeof(Request{})
+	return int(i), i < uintptr(len(handles))
+}
+
+// anyOf returns a request that is not zero, or nil.
+func anyOf[H Handle](handles []H) *request {
 	if len(handles) == 0 {
 		return nil
 	}
 	if r := Request(handles[0]).r; r != nil {
-		return r.engine
+		return r
 	}
 	cursor := &cursors[mix(0, uint64(addressOf(handles)))%uint64(len(cursors))]
 	start := min(int(cursor.Load()), len(handles)-1)
@@ -52,7 +62,7 @@ func engineOf[H Handle](handles []H) *Engine {
 			if step > 0 {
 				cursor.Store(int64(i))
 			}
-			return r.engine
+			return r
 		}
 	}
 	return nil
@@ -60,14 +70,15 @@ func engineOf[H Handle](handles []H) *Engine {
 
 // WaitAny collects one request and zeroes its entry. It returns -1 if all are zero.
 func WaitAny[H Handle](handles []H) (int, Status, error) {
-	e := engineOf(handles)
-	if e == nil {
+	sample := anyOf(handles)
+	if sample == nil {
 		return -1, Status{}, nil
 	}
+	e := sample.engine
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.flushGathered()
-	i := pollSet(e, handles)
+	i := pollSet(e, handles, sample)
 	for i < 0 {
 		if i = scan(e, handles); i < 0 {
 			i = awaitAny(e, handles)
@@ -82,7 +93,7 @@ func WaitAny[H Handle](handles []H) (int, Status, error) {
 		return i, Status{}, ErrSpent
 	}
 	if h.r.set != nil {
-		h.r.set.returned = i
+		h.r.set.returned = entryAt(handles, i)
 	}
 	e.uncollected--
 	st, err := e.collect(h.r)
@@ -90,20 +101,25 @@ func WaitAny[H Handle](handles []H) (int, Status, error) {
 }
 
 // pollSet returns an entry that the slice's set has seen complete, now or after a short while, or -1.
-func pollSet[H Handle](e *Engine, handles []H) int {
+func pollSet[H Handle](e *Engine, handles []H, sample *request) int {
 	set := e.waitSets[addressOf(handles)]
 	if set == nil {
-		return -1
+		if set = sample.set; set == nil || len(handles) <= shortSlice {
+			return -1
+		}
+		delete(e.waitSets, set.slice) // the slice starts somewhere else now
+		set.slice = addressOf(handles)
+		e.waitSets[set.slice] = set
 	}
-	if i := set.returned; i < len(handles) {
+	if i, within := indexOf(handles, set.returned); within {
 		if h := Request(handles[i]); h.r != nil && h.r.engine == e && h.live() {
-			e.enrol(h, set, i)
+			e.enrol(h, set, entryAt(handles, i))
 		}
 	}
 	for polls := len(handles) / handlesPerPoll; ; polls-- {
 		for !set.complete.empty() {
 			h := set.complete.pop()
-			if i := h.r.index; i < len(handles) && Request(handles[i]) == h {
+			if i, within := indexOf(handles, h.r.listed); within && Request(handles[i]) == h {
 				return i
 			}
 		}
@@ -116,13 +132,13 @@ func pollSet[H Handle](e *Engine, handles []H) int {
 	}
 }
 
-func (e *Engine) enrol(h Request, set *waitSet, index int) {
+func (e *Engine) enrol(h Request, set *waitSet, entry uintptr) {
 	if r := h.r; r.set != set {
 		e.leaveSet(r)
 		r.set = set
 		set.members++
 	}
-	if h.r.index = index; h.r.holds == 0 {
+	if h.r.listed = entry; h.r.holds == 0 {
 		set.complete.push(h)
 	}
 }
@@ -153,7 +169,7 @@ func scan[H Handle](e *Engine, handles []H) int {
 				set = &waitSet{slice: addressOf(handles)}
 				e.waitSets[set.slice] = set
 			}
-			e.enrol(h, set, i)
+			e.enrol(h, set, entryAt(handles, i))
 		}
 	}
 	return first
