@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"os"
 
-	"golang.org/x/sys/unix"
+	"github.com/mpiwire/mpiwire/internal/proc"
 )
 
 // Contact is what a rank tells the others of itself.
@@ -35,8 +35,7 @@ func (j *Job) Contact() (Contact, error) {
 	if err != nil {
 		return Contact{}, fmt.Errorf("identifying this host: %w", err)
 	}
-	var allowed unix.CPUSet
-	_ = unix.SchedGetaffinity(0, &allowed) // with too many processors to list, all ranks count as sharing them
+	allowed, _ := proc.Allowed() // if a sandbox refuses, all ranks count as sharing them
 	return Contact{
 		Hostname: hostname, Host: digest(string(boot), network), User: os.Geteuid(),
 		Processors: digest(string(boot), fmt.Sprint(allowed)), Shm: j.Shm, Cards: len(j.Cards),

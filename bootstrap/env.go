@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -25,11 +25,25 @@ func NewEnv(environ []string) Env {
 	return env
 }
 
+// List returns the NAME=value strings.
+func (e Env) List() (environ []string) {
+	for _, name := range slices.Sorted(maps.Keys(e)) {
+		environ = append(environ, name+"="+e[name])
+	}
+	return environ
+}
+
 // Get returns a variable's value.
 func (e Env) Get(name string) string { return strings.TrimSpace(e[name]) }
 
 // Has reports whether a variable is set.
 func (e Env) Has(name string) bool { return e.Get(name) != "" }
+
+func (e Env) unset(names ...string) {
+	for _, name := range names {
+		delete(e, name)
+	}
+}
 
 func (e Env) require(name string) (string, error) {
 	if !e.Has(name) {
@@ -124,7 +138,8 @@ func parsePortRange(text string) (low, high int, ok bool) {
 	return low, high, 0 < low && low <= high && high <= math.MaxUint16
 }
 
-func readSettings(env Env) (Settings, error) {
+// ReadSettings reads the variables that mean the same under every launcher.
+func ReadSettings(env Env) (Settings, error) {
 	s, singleCopy := DefaultSettings(), true
 	err := errors.Join(
 		env.duration("MPIWIRE_TIMEOUT", time.Millisecond, &s.Timeout),
@@ -135,7 +150,8 @@ func readSettings(env Env) (Settings, error) {
 		env.flag("MPIWIRE_SINGLE_COPY", &singleCopy),
 	)
 	s.NoSingleCopy, s.PreferSingleCopy = !singleCopy, singleCopy && env.Get("MPIWIRE_SINGLE_COPY") != ""
-	s.LauncherPID, _ = strconv.Atoi(env.Get("MPIWIRE_LAUNCHER_PID"))
+	s.TimeoutStated = env.Has("MPIWIRE_TIMEOUT")
+	s.LauncherPID, _ = strconv.Atoi(env.Get(launcherVariable))
 	s.Cards = strings.FieldsFunc(env.Get("MPICH_COMNIC"), func(r rune) bool { return r == ',' || r == ' ' })
 	if text := env.Get("MPIWIRE_PORTS"); text != "" {
 		var ok bool
@@ -144,43 +160,6 @@ func readSettings(env Env) (Settings, error) {
 		}
 	}
 	return s, err
-}
-
-// claimVariable marks the job in the environment as taken: pid:fingerprint.
-const claimVariable = "MPIWIRE_CLAIMED"
-
-// Claim returns the changes to the environment that keep this rank's children from taking
-// themselves for it. An empty value means that the variable is to be unset.
-func (e Env) Claim() map[string]string {
-	changes, after := map[string]string{}, maps.Clone(e)
-	for name := range e {
-		// Another MPI library would follow these to our launcher.
-		if strings.HasPrefix(name, "PMIX_") || name == "PMI_FD" || name == "PMI_PORT" {
-			changes[name], after[name] = "", ""
-		}
-	}
-	changes[claimVariable] = fmt.Sprintf("%d:%s", os.Getpid(), after.fingerprint())
-	return changes
-}
-
-// fingerprint differs between a rank's plain child and a rank of a job that the rank has launched.
-func (e Env) fingerprint() string {
-	values := []string{e.Get("MPICH_JOBID"), e.Get("MPICH_ROOT"), e.Get("SLURM_STEP_ID"), e.Get("PALS_APID")}
-	for _, l := range launchers {
-		values = append(values, e.Get(l.trigger))
-	}
-	return digest(values...)
-}
-
-func (e Env) isRanksChild() (bool, error) {
-	pid, fingerprint, _ := strings.Cut(e.Get(claimVariable), ":")
-	if fingerprint == "" || fingerprint != e.fingerprint() {
-		return false, nil
-	}
-	if pid == strconv.Itoa(os.Getpid()) {
-		return false, errors.New("this process has called Init before; a rank joins its job once")
-	}
-	return true, nil
 }
 
 func digest(parts ...string) string {

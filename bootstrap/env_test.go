@@ -48,7 +48,7 @@ func TestEnvironments(t *testing.T) {
 
 func TestSingleCopyIsChosenOnlyWhenSet(t *testing.T) {
 	for value, want := range map[string][2]bool{"": {false, false}, " \r": {false, false}, "0": {true, false}, " On\r": {false, true}} {
-		s, err := readSettings(Env{"MPIWIRE_SINGLE_COPY": value})
+		s, err := ReadSettings(Env{"MPIWIRE_SINGLE_COPY": value})
 		if err != nil || [2]bool{s.NoSingleCopy, s.PreferSingleCopy} != want {
 			t.Errorf("%q gives %+v, %v", value, s, err)
 		}
@@ -77,6 +77,7 @@ func TestBadEnvironmentsNameTheCause(t *testing.T) {
 		"MPIWIRE_SYNC=maybe":                                    "MPIWIRE_SYNC=maybe",
 		"MPIWIRE_BOOTSTRAP=lsf":                                 "MPIWIRE_BOOTSTRAP=lsf",
 		"MPIWIRE_BOOTSTRAP=pmi":                                 "PMI_FD is not set",
+		"RANK=0 WORLD_SIZE=2":                                   "MASTER_ADDR is not set",
 		"FLUX_JOB_SIZE=4":                                       "-o pmi=simple",
 		"OMPI_COMM_WORLD_SIZE=4":                                "a job of its own",
 		"JOB_COMPLETION_INDEX=0":                                "MPICH_NPROC is not set",

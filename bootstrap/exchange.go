@@ -20,8 +20,11 @@ import (
 // The exchange: each rank dials rank 0 (join.go), proves itself and sends a joinRequest. When all
 // have, rank 0 (gather.go) sends each a joinReply and the directory, and closes its port.
 
-// impatience is how long a rank waits before it says what for.
-const impatience = 5 * time.Second
+const (
+	// Impatience is how long Init waits before it says what for.
+	Impatience = 5 * time.Second
+	forever    = 100 * 365 * 24 * time.Hour
+)
 
 // World is the result of the exchange.
 type World struct {
@@ -43,18 +46,45 @@ type Reach struct {
 type Listen func(Reach) (Contact, error)
 
 // Exchange tells every rank of every other, within the job's timeout.
-func (j *Job) Exchange(listen Listen) (*World, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), j.Timeout)
-	defer cancel()
+func (j *Job) Exchange(listen Listen) (world *World, err error) {
 	j.Log.Debug("bootstrap", "launcher", j.Launcher, "size", j.Size)
 	if j.Size == 1 {
 		contact, err := j.Contact()
 		return &World{Directory: Directory{contact}}, err
 	}
-	if j.Rank == 0 {
-		return j.gather(ctx, listen)
+	j.waitFor(func() string { return "the launcher (" + j.Launcher + "), which waits for every rank to call Init" })
+	if j.supervised = j.tellAgent(false); !j.supervised {
+		defer time.AfterFunc(Impatience, func() { j.Warn("is still waiting for " + j.Waiting()) }).Stop()
 	}
-	return j.join(ctx, listen)
+	ctx, cancel := context.WithTimeout(context.Background(), j.patience())
+	defer cancel()
+	if j.Rank == 0 {
+		world, err = j.gather(ctx, listen)
+	} else {
+		world, err = j.join(ctx, listen)
+	}
+	if err == nil && j.supervised {
+		j.tellAgent(true)
+	}
+	return world, err
+}
+
+// patience is how long to wait for another rank to reach Init.
+func (j *Job) patience() time.Duration {
+	if j.supervised && !j.TimeoutStated {
+		return forever
+	}
+	return j.Timeout
+}
+
+func (j *Job) waitFor(what func() string) { j.waiting.Store(&what) }
+
+// Waiting says what the exchange waits for. Any goroutine may ask.
+func (j *Job) Waiting() string {
+	if what := j.waiting.Load(); what != nil {
+		return (*what)()
+	}
+	return "nothing"
 }
 
 type joinRequest struct {
@@ -106,11 +136,11 @@ func (r Root) loopback() netip.Addr {
 	return netip.Addr{}
 }
 
-func (j *Job) rootURIs(ports []int) (uris []string) {
+func (j *Job) rootURIs(hosts []string, ports []int) (uris []string) {
 	if j.Root.Local {
 		return []string{sock.LocalURI("mpiwire-" + digest(j.ID, j.Secret))}
 	}
-	for _, host := range j.Root.Hosts {
+	for _, host := range hosts {
 		for _, port := range ports {
 			uris = append(uris, sock.URI(host, port))
 		}
@@ -145,8 +175,8 @@ func (j *Job) shareRoot(host string, uris []string) ([]string, error) {
 	return slices.DeleteFunc(uris, func(uri string) bool { return slices.Contains(local, uri) }), nil
 }
 
-// formatRanks writes ascending ranks as 1-3, 7.
-func formatRanks(ranks []int) string {
+// FormatRanks writes ascending ranks as 1-3, 7.
+func FormatRanks(ranks []int) string {
 	var parts []string
 	for i := 0; i < len(ranks); i++ {
 		first := ranks[i]

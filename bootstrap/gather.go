@@ -13,6 +13,7 @@ import (
 
 	"github.com/mpiwire/mpiwire/internal/handshake"
 	"github.com/mpiwire/mpiwire/sock"
+	"golang.org/x/sys/unix"
 )
 
 // gathering is rank 0's side of the exchange.
@@ -54,6 +55,11 @@ func (j *Job) gather(ctx context.Context, listen Listen) (*World, error) {
 	g.directory[0] = contact
 	server := &handshake.Server{Key: handshake.DeriveKey(j.ID, j.Secret), Size: j.Size, Proven: g.admit, Refused: g.refused}
 	server.Serve(listener)
+	j.waitFor(func() string {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		return g.missing()
+	})
 	g.wait(ctx)
 	server.Close()
 	return g.reply()
@@ -61,7 +67,7 @@ func (j *Job) gather(ctx context.Context, listen Listen) (*World, error) {
 
 func (j *Job) listenAsRoot() (net.Listener, []string, error) {
 	if j.Root.Local {
-		uris := j.rootURIs(nil)
+		uris := j.rootURIs(nil, nil)
 		listener, err := sock.ListenLocal(uris[0])
 		return listener, uris, err
 	}
@@ -73,10 +79,15 @@ func (j *Job) listenAsRoot() (net.Listener, []string, error) {
 		ports = j.Ports.Ports()
 	}
 	listener, err := sock.Listen(host, "", ports)
+	// The agent may hold the port for us, and lets go when it has read that we are here.
+	for deadline := time.Now().Add(Impatience); j.supervised && errors.Is(err, unix.EADDRINUSE) && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+		listener, err = sock.Listen(host, "", ports)
+	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot listen as the root; does another job, or another rank 0, have the port? %w", err)
 	}
-	uris := j.rootURIs([]int{sock.Port(listener)})
+	uris := j.rootURIs(j.Root.Hosts, []int{sock.Port(listener)})
 	if len(uris) == 0 {
 		cards, err := sock.Cards()
 		if err != nil {
@@ -170,20 +181,12 @@ func (g *gathering) end(outcome joinReply) {
 }
 
 func (g *gathering) wait(ctx context.Context) {
-	slow := time.After(impatience)
-	for {
-		select {
-		case <-g.complete:
-			return
-		case <-slow:
-			g.mu.Lock()
-			g.job.Warn("is still waiting for " + g.missing())
-			g.mu.Unlock()
-		case <-ctx.Done():
-			g.mu.Lock()
-			g.end(joinReply{Failure: fmt.Sprintf("rank 0 gave up after %v (MPIWIRE_TIMEOUT) on %s", g.job.Timeout, g.missing())})
-			g.mu.Unlock()
-		}
+	select {
+	case <-g.complete:
+	case <-ctx.Done():
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.end(joinReply{Failure: fmt.Sprintf("rank 0 gave up after %v (MPIWIRE_TIMEOUT) on %s", g.job.Timeout, g.missing())})
 	}
 }
 
@@ -195,12 +198,12 @@ func (g *gathering) missing() string {
 		}
 	}
 	if g.refusal != nil {
-		return fmt.Sprintf("%s; it has turned a caller away: %v", formatRanks(ranks), g.refusal)
+		return fmt.Sprintf("%s; it has turned a caller away: %v", FormatRanks(ranks), g.refusal)
 	}
-	return formatRanks(ranks)
+	return FormatRanks(ranks)
 }
 
-// reply sends the outcome. A rank that cannot be written to has died, which control will see.
+// reply sends the outcome. A rank that cannot be written to counts as dead, which control will see.
 func (g *gathering) reply() (*World, error) {
 	failure, key := g.failure.err(), handshake.NewKey()
 	var directory bytes.Buffer
@@ -218,7 +221,9 @@ func (g *gathering) reply() (*World, error) {
 		reply := g.failure
 		reply.Key = m.session.Mask(key)
 		if (wanted[m.conn] || failure != nil) && gob.NewEncoder(&message).Encode(reply) == nil {
-			_, _ = (&net.Buffers{message.Bytes(), directory.Bytes()}).WriteTo(m.conn)
+			if _, err := (&net.Buffers{message.Bytes(), directory.Bytes()}).WriteTo(m.conn); err != nil {
+				_ = m.conn.Close() // so that neither end waits for the other
+			}
 		}
 		if _ = m.conn.SetDeadline(time.Time{}); !wanted[m.conn] {
 			_ = m.conn.Close()

@@ -6,13 +6,16 @@
 package bootstrap
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
+	"maps"
 	"strconv"
-	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/mpiwire/mpiwire/sock"
+	"golang.org/x/sys/unix"
 )
 
 // MaxSize is the most ranks that a job may have.
@@ -34,8 +37,11 @@ type Job struct {
 	Log  *slog.Logger
 	Warn func(text string)
 
-	channel   channel
-	underSrun bool
+	channel channel
+	// abortLosesCode says that the launcher answers an abort by killing the ranks, and gives their signal as the status.
+	abortLosesCode bool
+	supervised     bool                          // mpiwire run has heard that this rank is in Init
+	waiting        atomic.Pointer[func() string] // what the exchange waits for
 }
 
 // Settings are the variables that mean the same under every launcher.
@@ -47,6 +53,8 @@ type Settings struct {
 	Stall       time.Duration
 	Sync, Debug bool
 	LauncherPID int
+	// TimeoutStated says that the user chose Timeout, so that it holds under mpiwire run too.
+	TimeoutStated bool
 
 	NoSingleCopy, PreferSingleCopy bool // with neither, the faster way for the host is taken
 }
@@ -63,6 +71,7 @@ func (r Range) Has(rank int) bool { return r.Low <= rank && rank <= r.High }
 // Root says where rank 0 listens.
 type Root struct {
 	Hosts    []string // one of them is rank 0's
+	Others   []string // or else, seldom, one of these
 	Ports    []int    // it takes the first that is free; if there are none, any
 	PortFile string   // gets the port, if rank 0 chose it
 	Local    bool     // the job has one host, so a Unix socket named after the job will do
@@ -76,106 +85,81 @@ type channel interface {
 	finalize() error
 }
 
-type launcher struct {
-	name    string
-	trigger string // the variable that shows it
-	read    func(env Env, job *Job) error
-}
-
-// The order matters, since variables are inherited: mpiexec inside salloc leaves Slurm's behind.
-var launchers = []launcher{
-	{"mpich", "MPICH_IPROC", readMPICH},
-	{"pmi", "PMI_FD", readPMI},
-	{"pmi", "PMI_PORT", readPMI},
-	{"pmix", "PMIX_NAMESPACE", readPMIx},
-	{"pals", "PALS_APINFO", readPALS},
-	{"slurm", "SLURM_STEP_NUM_TASKS", readSlurm},
-	{"kubernetes", "JOB_COMPLETION_INDEX", readKubernetes},
-}
-
 // Single is the launcher's name in a job of one rank that no launcher started.
 const Single = "none"
 
 // Detect reads the job from the environment, and greets the launcher if there is one.
 func Detect(env Env) (*Job, error) {
-	job := &Job{Launcher: Single, Size: 1}
-	var err error
-	if job.Settings, err = readSettings(env); err != nil {
+	found, findErr := findLauncher(env)
+	nested := (found == nil || found.name != "mpich") && env.Has("MPICH_IPROC")
+	inOurJob := nested && env.Has(launcherVariable)
+	if env = maps.Clone(env); found != nil && found.trigger == "PMI_PORT" {
+		env.unset("PMI_FD") // an outer launcher's
+	}
+	if nested {
+		env.unset(placementVariables...)
+		env.unset(launcherVariable)
+	}
+	settings, err := ReadSettings(env)
+	if err = cmp.Or(err, findErr); err != nil {
 		return nil, err
 	}
-	found, err := findLauncher(env)
-	if err != nil || found == nil {
-		return job, err
+	job := &Job{Launcher: Single, Size: 1, Settings: settings}
+	if found == nil {
+		return job, nil
 	}
 	job.Launcher, job.Secret = found.name, env.Get("MPIWIRE_SECRET")
 	if err := found.read(env, job); err != nil {
 		return nil, err
 	}
+	if inOurJob && job.channel != nil {
+		job.Secret = "" // it is the outer job's, and may not have reached every host
+	}
 	if job.Size < 1 || job.Size > MaxSize || job.Rank < 0 || job.Rank >= job.Size {
 		return nil, fmt.Errorf("the launcher (%s) says that this is rank %d of %d; a job has 1 to %d ranks",
 			job.Launcher, job.Rank, job.Size, MaxSize)
 	}
-	job.underSrun = env.Get("SLURM_STEP_NUM_TASKS") == strconv.Itoa(job.Size) && env.Get("SLURM_PROCID") == strconv.Itoa(job.Rank)
+	gives := func(rank, size string) bool {
+		return env.Get(rank) == strconv.Itoa(job.Rank) && env.Get(size) == strconv.Itoa(job.Size)
+	}
+	job.abortLosesCode = gives("SLURM_PROCID", "SLURM_STEP_NUM_TASKS") || gives("FLUX_TASK_RANK", "FLUX_JOB_SIZE")
 	if err := job.readPlacement(env); err != nil {
 		return nil, fmt.Errorf("rank %d: %w", job.Rank, err)
 	}
 	return job, nil
 }
 
-// Launched reports whether the environment describes a job, well or badly.
-func Launched(env Env) bool {
-	found, err := findLauncher(env)
-	return found != nil || err != nil
-}
-
-func findLauncher(env Env) (*launcher, error) {
-	if child, err := env.isRanksChild(); child || err != nil {
-		return nil, err
-	}
-	forced := strings.ToLower(env.Get("MPIWIRE_BOOTSTRAP"))
-	if forced == Single {
-		return nil, nil
-	}
-	for i, l := range launchers {
-		if forced == l.name || forced == "" && env.Has(l.trigger) {
-			return &launchers[i], nil
-		}
-	}
-	if forced != "" {
-		return nil, fmt.Errorf("MPIWIRE_BOOTSTRAP=%s is none of mpich, pmi, pmix, pals, slurm, kubernetes and none", forced)
-	}
-	return nil, checkNoJob(env)
-}
-
-// checkNoJob fails if there are signs of a job that would otherwise fall apart into jobs of one.
-func checkNoJob(env Env) error {
-	for _, name := range mpichVariables {
-		if env.Has(name) {
-			return fmt.Errorf("%s is set, but MPICH_IPROC is not, and no launcher gives a rank", name)
-		}
-	}
-	for _, sign := range []struct{ size, fix string }{
-		{"OMPI_COMM_WORLD_SIZE", "PMIX_NAMESPACE is not: use Open MPI 4 or later, and let its variables through"},
-		{"PMI_SIZE", "neither PMI_FD nor PMI_PORT is: use srun --mpi=pmi2, or mpiexec -pmi-port"},
-		{"FLUX_JOB_SIZE", "Flux offers no PMI: use flux run -o pmi=simple"},
-	} {
-		if size := env.Get(sign.size); size != "" && size != "1" {
-			return fmt.Errorf("each rank would be a job of its own, as %s=%s is set, but %s", sign.size, size, sign.fix)
-		}
-	}
-	return nil
-}
-
 // HasSecret reports whether joining takes more than the job's id. A launcher's channel carries one.
 func (j *Job) HasSecret() bool { return j.Secret != "" || j.channel != nil }
 
-// Abort tells the launcher, if it listens, that the job ends with an exit code.
-func (j *Job) Abort(code int, reason string) {
-	if j.underSrun {
-		// Slurm answers an abort with SIGKILL, which would replace the code that every rank is exiting with.
-		_ = j.Finalize()
-	} else if j.channel != nil {
+// Abort tells the launcher, if it listens, that a rank has ended the job with an exit code.
+func (j *Job) Abort(rank, code int, reason string) {
+	switch {
+	case j.channel == nil:
+	case j.abortLosesCode:
+		_ = j.Finalize() // every rank is exiting with the code
+	default:
+		// The launcher drops what it has not read yet, so the rank that has something to say goes first.
+		if rank == j.Rank {
+			awaitReader(unix.Stdout, unix.Stderr)
+		} else {
+			time.Sleep(abortWait)
+		}
 		j.channel.abort(code, reason)
+	}
+}
+
+// awaitReader waits a little for pipes to be emptied.
+func awaitReader(fds ...int) {
+	deadline := time.Now().Add(abortWait / 2)
+	for _, fd := range fds {
+		var info unix.Stat_t
+		for unix.Fstat(fd, &info) == nil && info.Mode&unix.S_IFMT == unix.S_IFIFO && time.Now().Before(deadline) {
+			if unread, _ := unix.IoctlGetInt(fd, unix.TIOCINQ); unread == 0 {
+				break
+			}
+			time.Sleep(time.Millisecond)
+		}
 	}
 }
 

@@ -16,7 +16,7 @@ import (
 )
 
 func (j *Job) join(ctx context.Context, listen Listen) (*World, error) {
-	uris := j.rootURIs(j.Root.Ports)
+	uris := j.rootURIs(j.Root.Hosts, j.Root.Ports)
 	if j.channel != nil {
 		self, err := j.Contact()
 		if err != nil {
@@ -30,16 +30,13 @@ func (j *Job) join(ctx context.Context, listen Listen) (*World, error) {
 			uris = shared
 		}
 	}
-	notice := time.AfterFunc(impatience, func() { j.Warn(fmt.Sprintf("is still waiting for rank 0 at %v", uris)) })
-	defer notice.Stop()
+	j.waitFor(func() string { return fmt.Sprintf("rank 0 at %v", uris) })
 	conn, session, err := j.dialRoot(ctx, uris)
 	if err != nil {
 		return nil, err
 	}
 	j.Log.Debug("reached rank 0", "at", conn.RemoteAddr(), "from", conn.LocalAddr())
-	if notice.Stop() {
-		defer time.AfterFunc(impatience, func() { j.Warn("has reached rank 0, and is still waiting for the others to") }).Stop()
-	}
+	j.waitFor(func() string { return "the other ranks; it has reached rank 0" })
 	world, err := j.register(conn, session, listen)
 	if err != nil {
 		_ = conn.Close()
@@ -51,15 +48,15 @@ func (j *Job) join(ctx context.Context, listen Listen) (*World, error) {
 func (j *Job) dialRoot(ctx context.Context, uris []string) (net.Conn, handshake.Key, error) {
 	key := handshake.DeriveKey(j.ID, j.Secret)
 	var lastErr error
-	for pause := 2 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
-		attempts, err := j.rootAttempts(uris)
+	for round, pause := 0, 2*time.Millisecond; ; round, pause = round+1, min(2*pause, 250*time.Millisecond) {
+		attempts, err := j.rootAttempts(slices.Concat(uris, j.rootURIs(j.Root.someOthers(round), j.Root.Ports)))
 		if err != nil {
 			return nil, key, err
 		}
 		sessions := make([]handshake.Key, len(attempts))
 		// A round is bounded, so that a stranger who accepts and says nothing does not keep us from the other ports.
-		round, cancel := context.WithTimeout(ctx, 10*time.Second)
-		conn, winner, err := sock.Race(round, attempts, func(i int, conn net.Conn) (err error) {
+		bounded, cancel := context.WithTimeout(ctx, 10*time.Second)
+		conn, winner, err := sock.Race(bounded, attempts, func(i int, conn net.Conn) (err error) {
 			sessions[i], err = handshake.Dial(conn, key, handshake.Hello{Purpose: handshake.Join, From: int32(j.Rank)})
 			return err
 		})
@@ -72,6 +69,7 @@ func (j *Job) dialRoot(ctx context.Context, uris []string) (net.Conn, handshake.
 		}
 		if lastErr == nil || ctx.Err() == nil {
 			lastErr = err
+			j.waitFor(func() string { return fmt.Sprintf("rank 0 at %v (%.400v)", uris, err) })
 		}
 		select {
 		case <-time.After(pause):
@@ -79,6 +77,19 @@ func (j *Job) dialRoot(ctx context.Context, uris []string) (net.Conn, handshake.
 			return nil, key, fmt.Errorf("could not reach rank 0 in %v (MPIWIRE_TIMEOUT): %w", j.Timeout, lastErr)
 		}
 	}
+}
+
+// othersPerRound keeps the ranks of a large job from dialing every node while rank 0 is slow to start.
+const othersPerRound = 16
+
+// someOthers goes through the unlikely hosts, a few in each round after the first.
+func (r Root) someOthers(round int) []string {
+	if round == 0 || len(r.Others) == 0 {
+		return nil
+	}
+	batches := (len(r.Others) + othersPerRound - 1) / othersPerRound
+	batch := r.Others[(round-1)%batches*othersPerRound:]
+	return batch[:min(len(batch), othersPerRound)]
 }
 
 func (j *Job) rootAttempts(uris []string) (attempts []sock.Attempt, err error) {
@@ -109,7 +120,7 @@ func (j *Job) register(conn net.Conn, session handshake.Key, listen Listen) (*Wo
 		return nil, err
 	}
 	// Rank 0 started its own wait before we reached it, and its time-out can name the missing ranks.
-	_ = conn.SetDeadline(time.Now().Add(j.Timeout + time.Second))
+	_ = conn.SetDeadline(time.Now().Add(j.patience() + time.Second))
 	if err := gob.NewEncoder(conn).Encode(joinRequest{j.Size, contact}); err != nil {
 		return nil, j.rootFailed(err)
 	}

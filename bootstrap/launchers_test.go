@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -47,6 +48,10 @@ func TestFluxCrayPALS(t *testing.T) {
 	if want := "pals 2/3 [x2] [11998 11999] local=false shm={0 2}"; describe(job) != want || job.Secret != "1234" {
 		t.Errorf("got %s with secret %q, want %s", describe(job), job.Secret, want)
 	}
+	job, err = Detect(envOf("PALS_RANKID=2 PALS_APID=99 PMI_CONTROL_PORT=11998 PMI_CONTROL_FD=7 PMI_SHARED_SECRET=1 PALS_APINFO=" + path))
+	if err != nil || len(job.Root.Ports) != rootPortChoices || slices.Contains(job.Root.Ports, 11998) {
+		t.Errorf("with the port held open, got %v, %v", job.Root.Ports, err)
+	}
 }
 
 func TestFluxSimplePMI(t *testing.T) {
@@ -54,7 +59,7 @@ func TestFluxSimplePMI(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	server := os.NewFile(uintptr(fds[0]), "flux")
+	server, last := os.NewFile(uintptr(fds[0]), "flux"), make(chan string, 1)
 	go func() {
 		defer func() { _ = server.Close() }()
 		replies := map[string]string{
@@ -64,17 +69,23 @@ func TestFluxSimplePMI(t *testing.T) {
 			"cmd=get kvsname=ƒ2Ab key=" + pmiKey:      "cmd=get_result rc=0 value=KEY,far,tcp://10.0.0.1:5,tcp://127.0.0.1:5 found=TRUE",
 			"cmd=finalize":                            "cmd=finalize_ack rc=0",
 		}
+		var request string
 		for lines := bufio.NewScanner(server); lines.Scan(); {
-			_, _ = fmt.Fprintln(server, replies[lines.Text()])
+			request = lines.Text()
+			_, _ = fmt.Fprintln(server, replies[request])
 		}
+		last <- request
 	}()
-	job, err := Detect(envOf(fmt.Sprintf("FLUX_JOB_SIZE=2 PMI_RANK=1 PMI_SIZE=2 PMI_FD=%d", fds[1])))
+	job, err := Detect(envOf(fmt.Sprintf("FLUX_JOB_SIZE=2 FLUX_TASK_RANK=1 PMI_RANK=1 PMI_SIZE=2 PMI_FD=%d", fds[1])))
 	if err != nil {
 		t.Fatal(err)
 	}
 	uris, err := job.shareRoot("near", nil)
-	if err != nil || fmt.Sprint(uris) != "[tcp://10.0.0.1:5]" || job.Secret != "KEY" || job.Finalize() != nil {
+	if err != nil || fmt.Sprint(uris) != "[tcp://10.0.0.1:5]" || job.Secret != "KEY" {
 		t.Errorf("got %v with secret %q, %v", uris, job.Secret, err)
+	}
+	if job.Abort(1, 42, ""); <-last != "cmd=finalize" {
+		t.Error("Flux was told to abort, which loses the code")
 	}
 }
 
@@ -83,7 +94,7 @@ func TestNodeLists(t *testing.T) {
 		"n[08-10,7]": "[n08 n09 n10 n7]", "a,r[1-2]n[1,3]x": "[a r1n1x r1n3x r2n1x r2n3x]",
 		"": "[]", "n[1": "[]", "n]": "[]", "n[3-1]": "[]", "n[1-999999999]": "[]", "a,,b": "[]",
 	} {
-		if nodes, err := expandNodeList(list); fmt.Sprint(nodes) != want || (err != nil) != (want == "[]") {
+		if nodes, err := ExpandNodeList(list); fmt.Sprint(nodes) != want || (err != nil) != (want == "[]") {
 			t.Errorf("%q gave %v, %v", list, nodes, err)
 		}
 	}
@@ -92,7 +103,7 @@ func TestNodeLists(t *testing.T) {
 func FuzzNodeList(f *testing.F) {
 	f.Add("a,r[1-2]n[01,3]x")
 	f.Fuzz(func(t *testing.T, list string) {
-		if nodes, err := expandNodeList(list); err == nil && (len(nodes) == 0 || len(nodes) > MaxSize || strings.ContainsAny(nodes[0], "[],")) {
+		if nodes, err := ExpandNodeList(list); err == nil && (len(nodes) == 0 || len(nodes) > MaxSize || strings.ContainsAny(nodes[0], "[],")) {
 			t.Fatalf("%q gave %d nodes", list, len(nodes))
 		}
 	})

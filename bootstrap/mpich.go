@@ -6,15 +6,17 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 )
 
-// mpichVariables make a partial environment when nothing gives a rank.
-var mpichVariables = []string{
-	"MPICH_JOBID", "MPICH_NPROC", "MPICH_ROOT", "MPICH_ROOTHOST", "MPICH_ROOTPORT",
-	"MPICH_EXTRA", "MPICH_SHM_LOW", "MPICH_SHM_HIGH", "MPICH_COMNIC",
-}
+var (
+	// placementVariables apply under any launcher, unless they have come with an outer job's MPICH_IPROC.
+	placementVariables = []string{"MPICH_ROOT", "MPICH_ROOTHOST", "MPICH_ROOTPORT", "MPICH_EXTRA", "MPICH_SHM_LOW", "MPICH_SHM_HIGH"}
+	// mpichVariables make a partial environment when nothing gives a rank.
+	mpichVariables = slices.Concat([]string{"MPICH_JOBID", "MPICH_NPROC"}, placementVariables, []string{"MPICH_COMNIC"})
+)
 
 func readMPICH(env Env, job *Job) (err error) {
 	if err := env.rankAndSize(job, "MPICH_IPROC", "MPICH_NPROC"); err != nil {
@@ -34,7 +36,7 @@ func (j *Job) readPlacement(env Env) error {
 		return err
 	}
 	if host != "" {
-		j.Root.Hosts = []string{host}
+		j.Root.Hosts, j.Root.Others = []string{host}, nil
 	}
 	if port > 0 {
 		j.Root.Ports = []int{port}

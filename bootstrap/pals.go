@@ -30,7 +30,9 @@ func readPALS(env Env, job *Job) error {
 		return err
 	}
 	job.ID = "pals " + id
-	if err := job.choosePorts(env, "PMI_CONTROL_PORT"); err != nil {
+	if env.Has("PMI_CONTROL_FD") { // PALS itself holds the reserved ports open
+		job.derivePorts()
+	} else if err := job.choosePorts(env, "PMI_CONTROL_PORT"); err != nil {
 		return err
 	}
 	job.Secret += env.Get("PMI_SHARED_SECRET")

@@ -53,12 +53,15 @@ func dialPMI(env Env, timeout time.Duration) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	if !isInheritedSocket(env.Get("PMI_FD")) {
+		return nil, fmt.Errorf("PMI_FD=%d is not the launcher's socket (did a wrapper close it?)", fd)
+	}
 	// Working on a copy and closing the original keeps the socket from our children.
 	inherited := os.NewFile(uintptr(fd), "PMI_FD")
 	defer func() { _ = inherited.Close() }()
 	conn, err := net.FileConn(inherited)
 	if err != nil {
-		return nil, fmt.Errorf("PMI_FD=%d is not the launcher's socket (did a wrapper close it?): %w", fd, err)
+		return nil, fmt.Errorf("PMI_FD=%d: %w", fd, err)
 	}
 	return conn, nil
 }

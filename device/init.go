@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"os/signal"
 	"runtime/debug"
 	"strings"
 	"time"
@@ -54,8 +53,17 @@ func yieldBlame(err error) {
 }
 
 // Init joins the job that the environment describes, and returns the communicator of all its ranks.
-// From then until Finalize, SIGQUIT makes the rank say what it is waiting for, and go on.
+// From its start until Finalize, SIGQUIT makes the rank say what it is waiting for, and go on.
 func Init() (*Comm, error) {
+	before := onQuit(func() { fmt.Fprintln(os.Stderr, "mpiwire: a rank is in Init, and waits for its launcher to answer") })
+	c, err := join()
+	if err != nil {
+		onQuit(before)
+	}
+	return c, err
+}
+
+func join() (*Comm, error) {
 	env := bootstrap.NewEnv(os.Environ())
 	job, err := bootstrap.Detect(env)
 	if err != nil {
@@ -75,7 +83,7 @@ func Init() (*Comm, error) {
 		// Under Yama this lets the launcher's other children copy from us. Elsewhere it fails, harmlessly.
 		_ = unix.Prctl(unix.PR_SET_PTRACER, uintptr(job.LauncherPID), 0, 0, 0)
 	}
-	quit := make(chan os.Signal, 1)
+	onQuit(func() { job.Warn("is in Init, and waits for " + job.Waiting()) })
 	n, err := node.Start(job, node.Host{
 		Aborted: func(rank, code int) {
 			reason := fmt.Sprintf("aborted the job with exit code %d", code)
@@ -84,30 +92,27 @@ func Init() (*Comm, error) {
 			} else if job.LauncherPID > 0 {
 				time.Sleep(blameTime / 4) // the launcher names the first to exit
 			}
-			job.Abort(code, fmt.Sprintf("rank %d %s", rank, reason))
+			job.Abort(rank, exitStatus(code), fmt.Sprintf("rank %d %s", rank, reason))
 			exit(code)
 		},
 		Exit:      exit,
-		Finalized: func() { signal.Stop(quit); close(quit) },
+		Finalized: func() { onQuit(nil) },
 	})
 	if err != nil {
 		return nil, err
 	}
-	signal.Notify(quit, unix.SIGQUIT)
-	go func() {
-		for range quit {
-			job.Warn(n.Engine.Report())
-		}
-	}()
+	onQuit(func() { job.Warn(n.Engine.Report()) })
 	return World(n), nil
 }
 
-// exit keeps a code such as 256 from turning into success.
-func exit(code int) {
-	if code != 0 && code%256 == 0 {
-		code = 1
+func exit(code int) { os.Exit(exitStatus(code)) }
+
+// exitStatus keeps a code such as 256 from turning into success.
+func exitStatus(code int) int {
+	if status := int(uint8(code)); status != 0 || code == 0 {
+		return status
 	}
-	os.Exit(code)
+	return 1
 }
 
 func setEnvironment(changes map[string]string) (err error) {

@@ -28,6 +28,7 @@ const (
 )
 
 func main() {
+	launch.ServeIfAgent()
 	v := view{Width: 1600, Height: 1000, X: -0.7453, Y: 0.1127}
 	flags := cli.NewFlags("mandel", usage)
 	out := flags.String("o", "mandel.png", "the picture `file`")

@@ -10,6 +10,7 @@ import (
 )
 
 func main() {
+	launch.ServeIfAgent()
 	if len(os.Args) > 1 && os.Args[1] == "plot" {
 		plotFiles(os.Args[2:])
 		return

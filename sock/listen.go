@@ -51,12 +51,13 @@ func ListenLocal(uri string) (net.Listener, error) {
 }
 
 // Binding an address does not choose the card that packets leave by. This does.
+// Before Linux 5.7 it needs CAP_NET_RAW, and without that the address must do.
 func bindTo(raw syscall.RawConn, device string) error {
 	if device == "" {
 		return nil
 	}
 	return onDescriptor(raw, func(fd int) error {
-		if err := unix.BindToDevice(fd, device); err != nil {
+		if err := unix.BindToDevice(fd, device); err != nil && !errors.Is(err, unix.EPERM) {
 			return fmt.Errorf("binding to card %s: %w", device, err)
 		}
 		return nil

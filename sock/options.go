@@ -42,7 +42,7 @@ func Duplicate(conn net.Conn) (duplicate int, err error) {
 // NameLimit adds the limit, and how to raise it, to an error for want of descriptors.
 func NameLimit(err error) error {
 	var limit unix.Rlimit
-	if errors.Is(err, unix.EMFILE) && unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil {
+	if (errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ETOOMANYREFS)) && unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil {
 		return fmt.Errorf("%w (the limit is %d: raise RLIMIT_NOFILE with ulimit -n)", err, limit.Cur)
 	}
 	return err

@@ -11,12 +11,13 @@ import (
 )
 
 const usage = `Usage:
-  mpiwire run [flags] PROGRAM [ARGS]   start a job, on this host or through ssh
+  mpiwire run [flags] PROGRAM [ARGS]   start a job, on this host or on others
   mpiwire hello [flags]                under any launcher, check that the ranks find each other
 
 Each has its own -h.`
 
 func main() {
+	launch.ServeIfAgent()
 	flags := cli.NewFlags("mpiwire", usage)
 	_ = flags.Parse(os.Args[1:]) // it exits on an error
 	switch flags.Arg(0) {
@@ -24,8 +25,6 @@ func main() {
 		run(flags.Args()[1:])
 	case "hello":
 		hello(flags.Args()[1:])
-	case launch.AgentCommand:
-		cli.Check(flags, launch.Agent())
 	case "":
 		cli.Misuse(flags, errors.New("say run or hello"))
 	default:

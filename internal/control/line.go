@@ -2,8 +2,10 @@ package control
 
 import (
 	"encoding/gob"
+	"errors"
 	"net"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -36,7 +38,9 @@ func (l *line) write() {
 		batch := l.queue
 		l.queue = nil
 		l.mu.Unlock()
-		_ = l.encoder.Encode(batch) // the reader sees a failure too
+		if err := l.encoder.Encode(batch); err != nil && !errors.Is(err, syscall.EPIPE) && !errors.Is(err, syscall.ECONNRESET) {
+			l.close() // the reader then reports it, as it does a hang-up
+		}
 		l.mu.Lock()
 	}
 	close(l.writing)

@@ -21,7 +21,8 @@ func checkLauncher(t *testing.T, from *testhost.Host, name, line string) {
 	t.Helper()
 	from.Start(words("%s %s hello -all", line, mpiwire)...).Exits(0, "launcher "+name+", tasks 4, hosts 2", "2 by shm, 4 by tcp")
 	from.Start(words("%s %s child parent", line, ranks)...).Exits(0, "parent is rank 3 of 4", "child is rank 0 of 1")
-	from.Start(words("%s %s abort 3 42", line, ranks)...).Exits(42)
+	from.Start(words("%s %s abort 3 42", line, ranks)...).Exits(42, "rank 3 aborted the job")
+	from.Start(words("%s %s abort 1 256", line, ranks)...).Exits(1, "rank 1 aborted the job with exit code 256")
 }
 
 // remoteShell stands in for ssh: it skips the options, and runs the rest on the host named.
@@ -93,6 +94,67 @@ func TestSlurm(t *testing.T) {
 		checkLauncher(t, fry, name, env+" srun -N 2 -n 4 --mpi="+plugin)
 		fry.Start(words("%s srun -N 1 -n 3 --mpi=%s %s hello -all", env, plugin, mpiwire)...).Exits(0, "3 by shm, 0 by tcp")
 	}
+	sh := func(script string) *testhost.Process {
+		return fry.Start(append(strings.Fields(env), "RUN="+mpiwire+" run", "RANKS="+ranks, "HYDRA="+*hydra, "sh", "-c", script)...)
+	}
+	t.Log("the inner step wins")
+	for _, plugins := range [][2]string{{"pmix", "none"}, {"pmi2", "none"}, {"cray_shasta", "none"}, {"pmi2", "pmix"}, {"pmix", "pmi2"}, {"none", "none"}} {
+		sh(fmt.Sprintf("salloc -N 2 -n 4 srun -N 1 -n 1 --mpi=%s srun --overlap -N 2 -n 2 -w fry,jazz --mpi=%s $RANKS whoami a", plugins[0], plugins[1])).Exits(0, "a 0/2", "a 1/2")
+	}
+	sh("$RUN -n 1 srun -N 2 -n 2 $RANKS whoami a").Exits(0, "a 0/2", "a 1/2")
+	sh("$HYDRA -n 1 srun -N 2 -n 2 $RANKS whoami a").Exits(0, "a 0/2", "a 1/2")
+	sh("srun -N 2 -n 2 --mpi=pmix $RUN -n 3 $RANKS whoami a").Exits(0, "(?s)a 2/3.*a 2/3")
+	sh("salloc -N 2 -n 3 $HYDRA $RANKS whoami a").Exits(0, "a 2/3")
+
+	t.Log("a batch script is no task of the step that has submitted it")
+	sh(`srun -n 2 --mpi=pmix sh -c '[ $SLURM_PROCID = 1 ] || sbatch -w jazz -o out --wrap "exec $RANKS whoami a"'; until [ -s out ]; do sleep 0.1; done; cat out`).Exits(0, "a 0/1")
+
+	t.Log("rank 0 is not on the first node")
+	sh("srun --mpi=none -w jazz $RANKS whoami a : -w fry $RANKS whoami b").Exits(0, "a 0/2", "b 1/2")
+	sh("salloc -N 2 -n 2 srun --mpi=none -n 1 -w jazz $RANKS whoami a : -n 1 -w fry $RANKS whoami b").Exits(0, "a 0/2", "b 1/2")
+
+	t.Log("mpiwire run takes the allocation")
+	sh("salloc -N 2 --ntasks-per-node 2 $RUN "+mpiwire+" hello -all").Exits(0, "launcher mpich, tasks 4, hosts 2")
+	sh(`echo typed | salloc -N 2 -n 2 $RUN -label-io sh -c 'printf "%s" "$(cat)"; hostname'`).Exits(0, `\[0\] typedfry`, `\[1\] jazz`)
+}
+
+func TestTheInnermostLauncherWins(t *testing.T) {
+	testhost.NeedRoot(t, *hydra, *openMPI)
+	fry := testhost.NewNetwork(t).Host("fry").Plug("eth0", "lan", "192.0.2.1/24")
+	lines := []string{mpiwire + " run", *hydra, *hydra + " -pmi-port", *openMPI + " --allow-run-as-root --oversubscribe --bind-to none"}
+	for _, outer := range lines {
+		for _, inner := range lines {
+			if !strings.HasPrefix(outer, *openMPI) || inner != outer { // which refuses to run in itself
+				fry.Start(words("%s -n 1 %s -n 3 %s whoami a", outer, inner, ranks)...).Exits(0, "a 0/3", "a 2/3")
+			}
+		}
+	}
+}
+
+func TestTorchrun(t *testing.T) {
+	testhost.NeedRoot(t, "torchrun")
+	fry, jazz := twoHosts(t)
+	const common = "--monitor_interval 0.1 --redirects 1 --tee 1 --no_python" // torchrun 1.13 fails on Python 3.11 without redirects
+	node := func(host *testhost.Host, number int) *testhost.Process {
+		return host.Start(words("TMPDIR=%s MPIWIRE_SECRET=s torchrun --nnodes 2 --nproc_per_node 2 --node_rank %d --master_addr fry --master_port 29500 "+
+			"%s %s hello -all", t.TempDir(), number, common, mpiwire)...)
+	}
+	job{node(fry, 0), node(jazz, 1)}.succeeds(t)[0].Exits(0, "launcher torch, tasks 4, hosts 2", "2 by shm, 4 by tcp")
+	fry.Start(words("HOME=%s TMPDIR=%[1]s %s run -n 1 torchrun --standalone --nproc_per_node 3 %s %s whoami a", t.TempDir(), mpiwire, common, ranks)...).
+		Exits(0, "a 0/3", "a 2/3")
+}
+
+func TestAnOperatorThatCopiesTorchrun(t *testing.T) {
+	fry, jazz := twoHosts(t)
+	pod := func(host *testhost.Host, rank int, master string) *testhost.Process {
+		return host.Start(words("KUBERNETES_SERVICE_HOST=k MPIWIRE_SECRET=s RANK=%d WORLD_SIZE=2 MASTER_ADDR=%s MASTER_PORT=23456 %s whoami a", rank, master, ranks)...)
+	}
+	job{pod(fry, 0, "localhost"), pod(jazz, 1, "fry")}.succeeds(t)[1].Await("a 1/2")
+}
+
+func TestACardCanBeChosenWithoutPrivilege(t *testing.T) {
+	fry, jazz := twoHosts(t)
+	onHosts([]*testhost.Host{fry, jazz}, "DENY_BIND_TO_DEVICE=1 MPICH_COMNIC=eth0 MPICH_ROOT=fry:7000 %s talk", ranks).succeeds(t)
 }
 
 func TestAPortThatAnotherJobHasGivesTheNext(t *testing.T) {

@@ -14,7 +14,10 @@ import (
 	"github.com/mpiwire/mpiwire/internal/testhost"
 )
 
-var full = flag.Bool("full", false, "run the slow cases at their full size")
+var (
+	full  = flag.Bool("full", false, "run the slow cases at their full size")
+	built = flag.String("built", "", "a folder that has the programs already")
+)
 
 const mib = 1 << 20
 
@@ -22,6 +25,10 @@ const mib = 1 << 20
 var bin, mpiwire, netpipe, mandel, ranks string
 
 func TestMain(m *testing.M) {
+	if flag.Parse(); *built != "" {
+		findPrograms(*built)
+		os.Exit(m.Run())
+	}
 	err := build()
 	status := 1
 	if err == nil {
@@ -33,11 +40,15 @@ func TestMain(m *testing.M) {
 	os.Exit(status)
 }
 
+func findPrograms(folder string) {
+	bin, mpiwire, netpipe, mandel, ranks = folder, folder+"/mpiwire", folder+"/netpipe", folder+"/mandel", folder+"/ranks"
+}
+
 func build() (err error) {
 	if bin, err = os.MkdirTemp("", "mpiwire-e2e-"); err != nil {
 		return err
 	}
-	mpiwire, netpipe, mandel, ranks = bin+"/mpiwire", bin+"/netpipe", bin+"/mandel", bin+"/ranks"
+	findPrograms(bin)
 	cmd := exec.Command("go", "build", "-o", bin, "../../cmd/mpiwire", "../../netpipe", "../../mandel", "./ranks")
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w\n%s", err, output)

@@ -33,6 +33,9 @@ func TestSSH(t *testing.T) {
 	checkLauncher(t, fry, "mpich", line+" -hosts fry:2,jazz:2")
 	hostFile := writeFile(t, t.TempDir()+"/hosts", "fry slots=9\r\n\r\njazz\r\n")
 	fry.Start(words("%s -f %s -ppn 1 -n 4 %s hello -all", line, hostFile, mpiwire)...).Exits(0, "2 by shm, 4 by tcp")
+	nodes := writeFile(t, t.TempDir()+"/nodes", "jazz\njazz\nfry\n")
+	fry.Start(words("PBS_NODEFILE=%s %s %s hello -all", nodes, line, mpiwire)...).Exits(0, "tasks 3, hosts 2", "1 by shm, 2 by tcp")
+	fry.Start(words("%s -hosts jazz -n 1 %s whoami a : -hosts fry:2 %[2]s whoami b", line, ranks)...).Exits(0, "a 0/3", "b 2/3")
 	fry.Start(words("%s -hosts fry,nowhere true", line)...).Exits(1, "host nowhere")
 
 	// A program that jazz lacks, with arguments that a shell would spoil.

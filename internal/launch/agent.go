@@ -5,45 +5,53 @@ import (
 	"cmp"
 	"encoding/gob"
 	"fmt"
+	"io"
 	"net/netip"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
+	"runtime"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
 	"time"
 )
 
-// Agent runs one host's ranks for a launcher at the other end of standard input and output.
-// It returns, having ended them, when its input ends.
-func Agent() error {
-	folder, err := newGuardedFolder()
-	if err != nil {
-		return err
+// agentArgument makes the executable an agent. For a local one, the numbers of its two pipes follow.
+const agentArgument = "mpiwire-agent"
+
+// ServeIfAgent must come first in a program that launches jobs. If a launcher has started
+// this process as its agent, ServeIfAgent does that work and exits.
+func ServeIfAgent() {
+	if len(os.Args) < 2 || os.Args[1] != agentArgument {
+		return
 	}
-	defer folder.close()
-	a := &agent{folder: folder, encoder: gob.NewEncoder(os.Stdout)}
-	fmt.Println("\n" + agentGreeting + ownAddress())
-	decoder := gob.NewDecoder(os.Stdin)
-	silence := time.AfterFunc(time.Hour, func() { os.Exit(1) }) // the guard then ends the ranks
-	for {
-		var o order
-		if decoder.Decode(&o) != nil {
-			return nil
-		}
-		if silence.Stop(); a.site != nil && o.Signal != syscall.SIGTSTP {
-			silence.Reset(silenceLimit)
-		}
-		if err := a.obey(o); err != nil {
-			a.report(event{Kind: eventFailure, Data: []byte(err.Error())})
-		}
+	runtime.LockOSThread() // ranks die with the thread that has started them
+	local := len(os.Args) == 4
+	a := &agent{local: local, children: adoptChildren(local), inputs: make(chan []byte, 1)}
+	// Catching a signal, unlike ignoring it, is not inherited.
+	signal.Notify(make(chan os.Signal, 1), unignored(append(passedOn, syscall.SIGPIPE))...)
+	if a.local {
+		a.serve(inheritedPipe(os.Args[2]), inheritedPipe(os.Args[3]))
+	} else {
+		fmt.Println("\n" + agentGreeting + ownAddress())
+		a.serve(os.Stdin, os.Stdout)
 	}
+	a.exit()
+}
+
+func inheritedPipe(number string) *os.File {
+	fd, _ := strconv.Atoi(number) // the launcher wrote it
+	syscall.CloseOnExec(fd)
+	return os.NewFile(uintptr(fd), "launcher")
 }
 
 // ownAddress is the one that ssh reached, which is better than a name that may be an alias of ssh's.
 func ownAddress() string {
-	if fields := strings.Fields(os.Getenv("SSH_CONNECTION")); len(fields) == 4 {
+	// Under srun, the variable tells of the user's login on another host.
+	if fields := strings.Fields(os.Getenv("SSH_CONNECTION")); len(fields) == 4 && os.Getenv("SLURM_STEP_NUM_TASKS") == "" {
 		if addr, err := netip.ParseAddr(fields[2]); err == nil && !addr.IsLoopback() {
 			return addr.WithZone("").String()
 		}
@@ -52,67 +60,131 @@ func ownAddress() string {
 	return cmp.Or(name, "localhost")
 }
 
+// agent runs one host's ranks.
 type agent struct {
-	folder  *guardedFolder
-	program program
-	site    *local
+	local    bool
+	children *children
+	inputs   chan []byte
+
+	setup
+	lacking  int // programs
+	root     *rootPort
+	progress *progressSocket
 
 	mu      sync.Mutex
 	encoder *gob.Encoder
 }
 
+func (a *agent) serve(orders io.Reader, events io.Writer) {
+	a.encoder = gob.NewEncoder(events)
+	silence := time.AfterFunc(time.Hour, a.exit)
+	for decoder := gob.NewDecoder(orders); ; {
+		var o order
+		if decoder.Decode(&o) != nil {
+			return
+		}
+		if silence.Stop(); !a.local && a.lacking == 0 && o.Setup == nil && (o.Signal == nil || o.Signal.Signal != syscall.SIGSTOP) {
+			silence.Reset(silenceLimit)
+		}
+		if err := a.obey(o); err != nil {
+			a.report(event{Kind: eventFailure, Data: []byte(err.Error())})
+		}
+	}
+}
+
+func (a *agent) exit() {
+	a.children.sweep()
+	os.Exit(0)
+}
+
 func (a *agent) report(e event) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	_ = a.encoder.Encode(e) // if the launcher has gone, so has our input
+	if a.encoder.Encode(e) != nil {
+		go a.exit() // the launcher has gone
+	}
 }
 
 func (a *agent) obey(o order) error {
 	switch {
-	case o.Program != nil:
-		return a.findProgram(*o.Program, o.Digest)
+	case o.Setup != nil:
+		a.setup = *o.Setup
+		for app := range a.Programs {
+			if err := a.findProgram(app); err != nil {
+				return err
+			}
+		}
+		return a.getReady()
 	case o.Binary != nil:
-		a.program.Path = filepath.Join(a.folder.path, "program", filepath.Base(a.program.Path))
-		if err := os.Mkdir(filepath.Dir(a.program.Path), 0o700); err != nil {
+		if err := a.storeProgram(o.Binary); err != nil {
 			return err
 		}
-		if err := os.WriteFile(a.program.Path, o.Binary, 0o700); err != nil {
-			return err
-		}
-		a.ready()
-	case a.site == nil:
+		return a.getReady()
 	case o.Start != nil:
-		a.site.start(*o.Start)
-	case o.Signal != syscall.Signal(0):
-		a.site.signal(o.Signal)
+		a.startRanks(o.Start)
+	case o.Signal != nil:
+		a.children.signal(*o.Signal)
 	case o.Input != nil || o.EndsIn:
-		a.site.input(o.Input)
+		a.inputs <- o.Input
 	}
 	return nil
 }
 
 // findProgram uses this host's own copy if it has the launcher's bytes, or the launcher has none.
-func (a *agent) findProgram(p program, digest []byte) (err error) {
-	if _, err := os.Stat(p.Dir); err != nil {
+func (a *agent) findProgram(app int) (err error) {
+	p := a.Programs[app]
+	defer func() { a.Programs[app] = p }()
+	if _, err := os.Stat(p.Dir); err != nil && p.Dir != "" {
 		if !p.DirIsDefault {
 			return fmt.Errorf("-wdir: %w", err)
 		}
 		p.Dir = ""
 	}
-	if a.program = p; digest == nil {
-		if a.program.Path, err = exec.LookPath(p.Path); err != nil {
-			return err
+	if p.Digest == nil {
+		if p.Path, err = exec.LookPath(p.Path); err == nil {
+			p.Path, err = filepath.Abs(p.Path)
 		}
-		a.program.Path, _ = filepath.Abs(a.program.Path)
-	} else if p.load(); !bytes.Equal(p.digest, digest) {
-		a.report(event{Kind: eventNeed})
-		return nil
+		return err
 	}
-	a.ready()
+	own := p
+	if own.load(); !bytes.Equal(own.Digest, p.Digest) {
+		a.lacking++
+		a.report(event{Kind: eventNeed, Number: app})
+	}
 	return nil
 }
 
-func (a *agent) ready() {
-	a.site = newLocal(a.program, a.folder, nil, nil, a.report)
-	a.report(event{Kind: eventReady})
+// storeProgram puts it beside the agent's own executable, in the folder that agentScript removes.
+func (a *agent) storeProgram(binary *binaryOrder) error {
+	p := a.Programs[binary.App]
+	p.Path = filepath.Join(filepath.Dir(os.Args[0]), strconv.Itoa(binary.App), filepath.Base(p.Path))
+	a.Programs[binary.App] = p
+	a.lacking--
+	if err := os.Mkdir(filepath.Dir(p.Path), 0o700); err != nil {
+		return err
+	}
+	return os.WriteFile(p.Path, binary.Content, 0o700)
+}
+
+func (a *agent) getReady() (err error) {
+	if a.lacking > 0 {
+		return nil
+	}
+	ready := event{Kind: eventReady}
+	if a.HasRoot {
+		if a.root, err = reserveRootPort(a.Ports); err != nil {
+			return fmt.Errorf("finding a port for rank 0: %w", err)
+		}
+		ready.Number = a.root.number
+	}
+	a.progress, err = listenForProgress(a.JobID, func(e event) {
+		if e.Rank == 0 && a.root != nil {
+			a.root.share()
+		}
+		a.report(e)
+	})
+	if err == nil {
+		a.report(ready)
+	}
+	return err
 }

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -12,7 +13,7 @@ import (
 
 // resolve returns the executable to run and its arguments. A Go package is built into the folder.
 // With remote, a command that this host lacks is left for the other hosts to find.
-func resolve(command []string, folder *guardedFolder, remote bool, log io.Writer) (path string, args []string, err error) {
+func resolve(ctx context.Context, command []string, folder *guardedFolder, remote bool, log io.Writer) (path string, args []string, err error) {
 	name := command[0]
 	sources := slices.IndexFunc(command, func(arg string) bool { return !strings.HasSuffix(arg, ".go") })
 	if sources < 0 {
@@ -35,7 +36,7 @@ func resolve(command []string, folder *guardedFolder, remote bool, log io.Writer
 		}
 		sources = 1
 	}
-	path, err = build(command[:sources], folder, remote, log)
+	path, err = build(ctx, command[:sources], folder, remote, log)
 	return path, append([]string{filepath.Base(path)}, command[sources:]...), err
 }
 
@@ -48,8 +49,15 @@ func isPackage(name string) bool {
 	return nested && first != "" && first != "." && first != ".."
 }
 
-func build(sources []string, folder *guardedFolder, portable bool, log io.Writer) (string, error) {
-	bin := filepath.Join(folder.path, "bin") + "/"
+func build(ctx context.Context, sources []string, folder *guardedFolder, portable bool, log io.Writer) (string, error) {
+	if err := folder.open(); err != nil {
+		return "", err
+	}
+	bin, err := os.MkdirTemp(folder.path, "bin")
+	if err != nil {
+		return "", err
+	}
+	bin += "/"
 	if info, err := os.Stat(sources[0]); err == nil && info.IsDir() && !filepath.IsAbs(sources[0]) {
 		sources = []string{"./" + sources[0]}
 	}
@@ -57,7 +65,7 @@ func build(sources []string, folder *guardedFolder, portable bool, log io.Writer
 	if strings.Contains(sources[0], "@") {
 		args = []string{"install", "--"}
 	}
-	cmd := exec.Command("go", append(args, sources...)...)
+	cmd := exec.CommandContext(ctx, "go", append(args, sources...)...)
 	cmd.Env = append(os.Environ(), "GOBIN="+bin, "GOTMPDIR="+folder.path)
 	if portable && os.Getenv("CGO_ENABLED") == "" {
 		cmd.Env = append(cmd.Env, "CGO_ENABLED=0") // another host may have another C library

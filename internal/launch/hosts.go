@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/netip"
+	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -22,88 +24,179 @@ import (
 type Host struct {
 	Name  string
 	Slots int
+	Port  int // ssh's, or 0
 }
 
 // A name cannot start with a dash, so ssh never takes it for an option.
 var hostName = regexp.MustCompile(`^(\w[\w.-]*@)?(\w[\w.-]*|[0-9a-fA-F:.]*:[0-9a-fA-F:.]*(%[\w.-]+)?)$`)
 
-var looseSigns = regexp.MustCompile(`\s*([=:])\s*`)
+var (
+	looseSigns    = regexp.MustCompile(`\s*([=:])\s*`)
+	inBrackets    = regexp.MustCompile(`\[[^\]]*\]`)
+	bracketedIPv4 = regexp.MustCompile(`\[\d+\.`)
+	listEntry     = regexp.MustCompile(`(\[[^\]]*\]|[^,])+`)
+)
 
-// ParseHosts reads a list such as a:2,b:2.
-func ParseHosts(list string) (hosts []Host, err error) {
-	for entry := range strings.SplitSeq(list, ",") {
-		if hosts, err = appendHost(hosts, entry); err != nil {
-			return nil, fmt.Errorf("%q: %w", entry, err)
-		}
-	}
-	if len(hosts) == 0 {
-		return nil, errors.New("no host is named")
-	}
-	return hosts, nil
+// HostList gathers hosts from lists and files.
+type HostList struct {
+	Hosts []Host
+	// Ignored holds the settings, such as ifhn, that other launchers act on and we do not.
+	Ignored []string
+
+	spellings map[string]string // the first of each name, by its lower case
 }
 
-// ParseHostFile reads the forms of Hydra, Open MPI, MPICH.NT and PBS.
-func ParseHostFile(file io.Reader) (hosts []Host, err error) {
+// AddList reads a list such as a:2,node[1-3,7]:4.
+func (l *HostList) AddList(list string) error {
+	count := 0
+	for _, entry := range listEntry.FindAllString(list, -1) {
+		added, err := l.addEntry(entry)
+		if count += added; err != nil {
+			return fmt.Errorf("%.80q: %w", entry, err)
+		}
+	}
+	if count == 0 {
+		return errors.New("no host is named")
+	}
+	return nil
+}
+
+// AddFile reads the forms of Hydra, Open MPI, MPICH.NT, PBS, LSF and Grid Engine.
+func (l *HostList) AddFile(file io.Reader) error {
 	lines := bufio.NewScanner(transform.NewReader(file, unicode.BOMOverride(unicode.UTF8.NewDecoder())))
-	number := 0
+	number, count := 0, 0
 	for lines.Scan() {
 		for line := range strings.SplitSeq(lines.Text(), "\r") {
 			number++
 			entry, _, _ := strings.Cut(line, "#")
-			if hosts, err = appendHost(hosts, entry); err != nil {
-				return nil, fmt.Errorf("line %d, %.80q: %w", number, line, err)
+			added, err := l.addEntry(entry)
+			if count += added; err != nil {
+				return fmt.Errorf("line %d, %.80q: %w", number, line, err)
 			}
 		}
 	}
 	if err := lines.Err(); err != nil {
-		return nil, fmt.Errorf("line %d: %w", number+1, err)
+		return fmt.Errorf("line %d: %w", number+1, err)
 	}
-	if len(hosts) == 0 {
-		return nil, errors.New("it names no host")
+	if count == 0 {
+		return errors.New("it names no host")
 	}
-	return hosts, nil
+	return nil
 }
 
-// appendHost reads host, host:4, host 4 or host slots=4 max_slots=8. A blank entry adds nothing.
-func appendHost(hosts []Host, entry string) ([]Host, error) {
-	words := strings.Fields(looseSigns.ReplaceAllString(entry, "$1"))
+// AddPath is AddFile for a file's name.
+func (l *HostList) AddPath(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	return l.AddFile(file)
+}
+
+// addEntry reads host, host:4, host 4 or host slots=4 user=ann, and returns how many hosts it names.
+func (l *HostList) addEntry(entry string) (int, error) {
+	words := strings.Fields(looseSigns.ReplaceAllString(inBrackets.ReplaceAllStringFunc(entry, withoutSpace), "$1"))
 	if len(words) == 0 {
-		return hosts, nil
+		return 0, nil
 	}
-	name, counts := splitCount(words[0])
-	if !hostName.MatchString(name) {
-		return nil, fmt.Errorf("%.80q is not a host name", name)
+	pattern, counts := splitCount(words[0])
+	if len(words) == 4 && strings.Contains(words[2], "@") && !strings.Contains(words[2], "=") {
+		words = words[:2] // Grid Engine's queue and binding
 	}
-	var most string
+	settings := hostSettings{counts: counts}
 	for _, word := range words[1:] {
-		switch key, value, isSetting := strings.Cut(strings.ToLower(word), "="); {
-		case !isSetting:
-			counts = append(counts, word)
-		case key == "slots" || key == "cpu":
-			counts = append(counts, value)
-		case key == "max_slots" || key == "max-slots":
-			most = value
-		default:
-			return nil, fmt.Errorf("%.80q is not slots=N or max_slots=N", word)
+		if err := l.readSetting(&settings, word); err != nil {
+			return 0, err
 		}
 	}
-	if len(counts) == 0 {
-		counts = append(counts, cmp.Or(most, "1"))
+	slots, err := settings.slots()
+	if err != nil {
+		return 0, err
 	}
-	slots, err := strconv.Atoi(counts[0])
-	if err != nil || len(counts) > 1 || slots < 1 || slots > bootstrap.MaxSize {
-		return nil, fmt.Errorf("a host takes one number of slots, from 1 to %d", bootstrap.MaxSize)
+	if strings.Contains(inBrackets.ReplaceAllString(pattern, ""), ",") { // it could be a table's row: host,slots
+		return 0, fmt.Errorf("%.80q is not a host name; write one host on a line, as host or host:4", pattern)
 	}
-	if len(hosts) == bootstrap.MaxSize {
-		return nil, fmt.Errorf("there are over %d hosts", bootstrap.MaxSize)
+	names, err := bootstrap.ExpandNodeList(pattern)
+	if err != nil {
+		return 0, fmt.Errorf("%.80q is not a host name: %w", pattern, err)
 	}
-	at := strings.IndexByte(name, '@') + 1
-	name = name[:at] + strings.ToLower(name[at:])
-	if last := len(hosts) - 1; last >= 0 && hosts[last].Name == name {
-		hosts[last].Slots += slots
-		return hosts, nil
+	for _, name := range names {
+		if settings.user != "" {
+			name = settings.user + "@" + name
+		}
+		if err := l.add(Host{name, slots, settings.port}); err != nil {
+			return 0, err
+		}
 	}
-	return append(hosts, Host{name, slots}), nil
+	return len(names), nil
+}
+
+func withoutSpace(text string) string { return strings.Join(strings.Fields(text), "") }
+
+func (l *HostList) add(host Host) error {
+	if !hostName.MatchString(host.Name) {
+		return fmt.Errorf("%.80q is not a host name", host.Name)
+	}
+	if len(l.Hosts) == bootstrap.MaxSize {
+		return fmt.Errorf("there are over %d hosts", bootstrap.MaxSize)
+	}
+	// ssh's aliases depend on the letter case, but two spellings of a name are still one host.
+	at := strings.IndexByte(host.Name, '@') + 1
+	key := host.Name[:at] + strings.ToLower(host.Name[at:])
+	if l.spellings == nil {
+		l.spellings = map[string]string{}
+	}
+	host.Name = cmp.Or(l.spellings[key], host.Name)
+	l.spellings[key] = host.Name
+	if last := len(l.Hosts) - 1; last >= 0 && l.Hosts[last].Name == host.Name {
+		l.Hosts[last].Slots += host.Slots
+	} else {
+		l.Hosts = append(l.Hosts, host)
+	}
+	return nil
+}
+
+type hostSettings struct {
+	counts     []string
+	most, user string
+	port       int
+}
+
+func (l *HostList) readSetting(s *hostSettings, word string) (err error) {
+	key, value, isSetting := strings.Cut(word, "=")
+	switch key = strings.ReplaceAll(strings.ToLower(key), "-", "_"); {
+	case !isSetting:
+		s.counts = append(s.counts, word)
+	case key == "slots" || key == "cpu" || key == "count":
+		s.counts = append(s.counts, value)
+	case slices.Contains([]string{"max_slots", "slots_max", "max_cpu", "cpu_max", "max_count", "count_max"}, key):
+		s.most = value
+	case key == "user" || key == "username" || key == "user_name":
+		s.user = value
+	case key == "port":
+		if s.port, err = strconv.Atoi(value); err != nil || s.port < 1 || s.port > math.MaxUint16 {
+			return fmt.Errorf("%.80q is not a port", word)
+		}
+	case slices.Contains([]string{"binding", "ifhn", "boards", "sockets", "sockets_per_board", "cores", "cores_per_socket"}, key):
+		if !slices.Contains(l.Ignored, key) {
+			l.Ignored = append(l.Ignored, key)
+		}
+	default:
+		return fmt.Errorf("%.80q is none of slots=, max_slots=, user= and port=", word)
+	}
+	return nil
+}
+
+func (s *hostSettings) slots() (int, error) {
+	if len(s.counts) == 0 {
+		s.counts = []string{cmp.Or(s.most, "1")}
+	}
+	slots, err := strconv.Atoi(s.counts[0])
+	if err != nil || len(s.counts) > 1 || slots < 1 || slots > bootstrap.MaxSize {
+		return 0, fmt.Errorf("a host takes one number of slots, from 1 to %d", bootstrap.MaxSize)
+	}
+	return slots, nil
 }
 
 // splitCount splits host:4 and [address]:4. A bare IPv6 address has no count.
@@ -114,44 +207,8 @@ func splitCount(word string) (name string, counts []string) {
 	if i := strings.LastIndexByte(word, ':'); i > strings.LastIndexByte(word, ']') {
 		word, counts = word[:i], []string{word[i+1:]}
 	}
-	return strings.NewReplacer("[", "", "]", "").Replace(word), counts
-}
-
-// place is where a rank runs.
-type place struct {
-	host            string
-	localRank       int
-	shmLow, shmHigh int
-}
-
-// place fills each host's slots in turn, and wraps around.
-func (j *Job) place() ([]place, error) {
-	hosts, size := j.Hosts, j.Ranks
-	if len(hosts) == 0 {
-		hosts = []Host{{Slots: max(size, 1)}}
+	if strings.Contains(word, ":") || bracketedIPv4.MatchString(word) { // the brackets are an address's, not a range's
+		word = strings.NewReplacer("[", "", "]", "").Replace(word)
 	}
-	if size == 0 {
-		for _, host := range hosts {
-			size += host.Slots
-		}
-	}
-	if size < 1 || size > bootstrap.MaxSize {
-		return nil, fmt.Errorf("a job has 1 to %d ranks, not %d", bootstrap.MaxSize, size)
-	}
-	places, ranksOf := make([]place, 0, size), map[string][]int{}
-	for turn := 0; len(places) < size; turn++ {
-		host := hosts[turn%len(hosts)]
-		for range min(host.Slots, size-len(places)) {
-			ranksOf[host.Name] = append(ranksOf[host.Name], len(places))
-			places = append(places, place{host: host.Name, localRank: len(ranksOf[host.Name]) - 1})
-		}
-	}
-	for _, ranks := range ranksOf {
-		for group := range slices.Chunk(ranks, cmp.Or(j.ShmGroup, len(ranks))) {
-			for _, rank := range group {
-				places[rank].shmLow, places[rank].shmHigh = group[0], group[len(group)-1]
-			}
-		}
-	}
-	return places, nil
+	return word, counts
 }

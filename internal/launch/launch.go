@@ -1,20 +1,22 @@
-// Package launch starts the ranks of a job, on this host or through ssh, by way of the MPICH_*
-// variables, and sees them to their end.
+// Package launch starts the ranks of a job by way of the MPICH_* variables, and sees them to their end.
+//
+// The launcher never starts a rank itself. It runs a copy of its own executable on each host, this
+// one included, as an agent (agent.go), and sends it orders (protocol.go). An agent ends its ranks,
+// and all that they have started, when its connection ends. So nothing outlives the launcher.
 package launch
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
-	"io"
-	"net"
 	"os"
 	"os/signal"
-	"strconv"
+	"slices"
 	"syscall"
 	"time"
+
+	"github.com/mpiwire/mpiwire/bootstrap"
 )
 
 const (
@@ -28,33 +30,45 @@ const (
 
 // Job says what to run, and where.
 type Job struct {
-	Command   []string // an executable or a Go package, and its arguments
-	Ranks     int      // 0: one for each slot of Hosts
-	Hosts     []Host   // none: this host, without ssh
-	ShmGroup  int      // 0: all the ranks of a host
-	Env       []string
-	Dir       string
+	Apps      []App
+	ShmGroup  int // 0: all the ranks of a host
 	BindCores bool
 	Label     bool
 	KeepGoing bool
 	Timeout   time.Duration
-	SSH       []string // the client and its options
+	SSH       []string // the client and its options; if nil, plain ssh, and none for a job on this host alone
+	Srun      bool     // the hosts are Slurm's, so srun reaches them
 
-	Stdin          io.Reader
+	Stdin          *os.File // may be nil
 	Stdout, Stderr *os.File
+}
+
+// App is one of a job's programs. Its ranks follow those of the one before.
+type App struct {
+	Command []string // an executable or a Go package, and its arguments
+	Ranks   int      // 0: one for each slot of Hosts
+	Hosts   []Host   // none: where the one before has left off or, for the first, this host
+	Env     []string
+	Dir     string
 }
 
 // run is a job under way.
 type run struct {
 	Job
-	places  []place
-	sites   map[string]site
-	events  chan event
-	output  *output
-	env     []string
-	running int
-	started bool // the ranks after the first
+	id       string
+	settings bootstrap.Settings // as the ranks will read them
+	places   []place
+	local    bool // all ranks are on this host, and write to our own files unless they are labelled
+	sites    map[string]*site
+	events   chan event
+	signals  chan os.Signal
+	output   *output
+	witness  *witness
+	muster   *muster
+	inputOK  chan struct{}
 
+	running  int // ranks
+	starting int // sites
 	status   int
 	ending   bool
 	killed   bool           // SIGKILL has been sent
@@ -62,9 +76,6 @@ type run struct {
 	timeout  <-chan time.Time
 	escalate <-chan time.Time
 	next     syscall.Signal
-	inputOK  chan struct{}
-
-	tellToEnd func() // ends the output's patience with a reader that has stopped
 }
 
 // Run runs a job and returns its exit status: that of the first rank to fail.
@@ -73,96 +84,70 @@ func Run(job Job) (int, error) {
 	if err != nil {
 		return 1, err
 	}
-	signals := make(chan os.Signal, 8)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT,
-		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTSTP, syscall.SIGCONT)
-	defer signal.Stop(signals)
-	interrupted, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	r := &run{
+		Job: job, id: rand.Text(), places: places, local: job.isLocal(places), sites: map[string]*site{},
+		events: make(chan event), signals: make(chan os.Signal, 16), inputOK: make(chan struct{}, 1),
+	}
+	r.settings, _ = bootstrap.ReadSettings(bootstrap.NewEnv(slices.Concat(os.Environ(), job.Apps[0].Env))) // the ranks report a mistake
+	r.muster = newMuster(len(places), r.settings)
+	signal.Notify(r.signals, unignored(passedOn)...)
+	defer signal.Stop(r.signals)
+	interrupted, stop := signal.NotifyContext(context.Background(), unignored(enders)...)
 	defer stop()
 	toldToEnd, tellToEnd := context.WithCancel(interrupted)
 	defer tellToEnd()
-	r := &run{
-		Job: job, places: places, sites: map[string]site{}, events: make(chan event), inputOK: make(chan struct{}, 1),
-		output: newOutput(job.Stdout, job.Stderr, job.Label, toldToEnd.Done()), tellToEnd: tellToEnd,
-		env: []string{
-			"MPICH_JOBID=" + rand.Text(), "MPIWIRE_SECRET=" + rand.Text(), "MPICH_NPROC=" + strconv.Itoa(len(places)),
-		},
-	}
-	folder, err := newGuardedFolder()
+	r.output = newOutput(job.Stdout, job.Stderr, job.Label, toldToEnd.Done())
+
+	folder := new(guardedFolder)
+	defer folder.close()
+	programs, err := r.programs(interrupted, folder)
 	if err != nil {
 		return 1, err
 	}
-	defer folder.close()
-	defer r.closeSites()
-	if err := r.openSites(folder, signals); err != nil {
-		return 1, err
+	if r.Timeout > 0 {
+		r.timeout = time.After(r.Timeout)
+		time.AfterFunc(r.Timeout, tellToEnd)
 	}
-	r.startRank(0, "MPICH_ROOTHOST="+r.rootHost(), "MPICH_ROOTPORT=-1")
-	go r.feedInput(r.siteOf(0))
-	if r.supervise(signals); r.output.dropped {
-		return cmp.Or(r.status, 1), nil
+	restoreModes := saveModes(job.Stdin, job.Stdout)
+	if err = r.openSites(programs); err == nil {
+		r.startRanks()
+		r.supervise()
+	}
+	r.closeSites()
+	if r.witness.close(); r.status != 0 {
+		restoreModes()
+	}
+	if err != nil || r.output.dropped {
+		return cmp.Or(r.status, 1), err
 	}
 	return r.status, nil
 }
 
-func (r *run) siteOf(rank int) site { return r.sites[r.places[rank].host] }
-
-// rootHost is loopback unless the job has several hosts.
-func (r *run) rootHost() string {
-	if len(r.sites) == 1 {
-		return "127.0.0.1"
-	}
-	return r.siteOf(0).(*remote).address
-}
-
-func (r *run) startRank(rank int, rootEnv ...string) {
-	p := r.places[rank]
-	spec := rankSpec{Rank: rank, Core: -1, Env: append(append(rootEnv, r.env...),
-		"MPICH_IPROC="+strconv.Itoa(rank), "MPICH_SHM_LOW="+strconv.Itoa(p.shmLow), "MPICH_SHM_HIGH="+strconv.Itoa(p.shmHigh))}
-	if r.BindCores {
-		spec.Core = p.localRank
-	}
-	r.running++
-	r.siteOf(rank).start(spec)
-}
-
-// startOthers starts the ranks after the first. A port of 0 means that rank 0 never called Init.
-func (r *run) startOthers(port int) {
-	if r.started || r.ending {
-		return
-	}
-	r.started = true
-	root := "MPICH_ROOT=" + net.JoinHostPort(r.rootHost(), strconv.Itoa(port))
-	for rank := 1; rank < len(r.places); rank++ {
-		r.startRank(rank, root)
-	}
-}
-
-func (r *run) supervise(signals <-chan os.Signal) {
-	slow, orphaned := time.After(5*time.Second), watchGoRun()
+func (r *run) supervise() {
+	orphaned := watchGoRun()
 	for r.running > 0 {
 		select {
 		case e := <-r.events:
 			if r.handle(e); r.killed {
 				r.escalate = time.After(killGrace) // the hosts are still delivering
 			}
-		case sig := <-signals:
+		case sig := <-r.signals:
 			r.pass(sig.(syscall.Signal))
-		case <-slow:
-			if !r.started && !r.ending && len(r.places) > 1 {
-				r.output.say("rank 0 has not called Init yet; the other ranks start when it does")
+		case <-r.muster.slow:
+			if !r.ending {
+				r.output.say(r.muster.delay())
 			}
+		case <-r.muster.stuck:
+			r.giveUp(1, fmt.Sprintf("every rank has been in Init for %v (MPIWIRE_TIMEOUT)", r.settings.Timeout))
 		case <-r.timeout:
-			r.output.say(fmt.Sprintf("the job has run for its -timeout of %v", r.Timeout))
-			r.signal(syscall.SIGQUIT) // each rank says what it was waiting for
-			r.end(TimeoutStatus)
+			r.giveUp(TimeoutStatus, fmt.Sprintf("the job has run for its -timeout of %v", r.Timeout))
 		case <-orphaned:
 			r.end(1)
 		case <-r.escalate:
-			if r.killed && len(r.Hosts) > 0 {
+			if r.killed && !r.local {
 				return // a host does not answer; closing its connection ends its ranks
 			}
-			r.signal(r.next)
+			r.signal(signalOrder{Signal: r.next})
 			r.killed, r.next, r.escalate = r.next == syscall.SIGKILL, syscall.SIGKILL, time.After(killGrace)
 		}
 	}
@@ -172,13 +157,20 @@ func (r *run) handle(e event) {
 	switch e.Kind {
 	case eventStdout, eventStderr:
 		r.output.write(e)
-	case eventPort:
-		r.startOthers(e.Number)
 	case eventInput:
 		r.inputOK <- struct{}{}
-	case eventExit:
-		r.running--
-		r.exited(e)
+	case eventStarted:
+		r.starting--
+	case eventEntered, eventJoined, eventExit:
+		if e.Kind == eventExit {
+			r.exited(e)
+		}
+		if cause := r.muster.note(e); cause != "" && !r.ending && r.signaled == 0 {
+			r.output.say(cause)
+			r.end(1)
+		} else if cause != "" {
+			r.end(1)
+		}
 	case eventFailure:
 		r.output.say(string(e.Data))
 		r.end(1)
@@ -187,16 +179,15 @@ func (r *run) handle(e event) {
 }
 
 func (r *run) exited(e event) {
-	r.output.flush(e.Rank)
+	r.running--
 	if r.signaled != 0 && e.Number == 128+int(r.signaled) {
 		r.status = e.Number // another rank may have failed of this one's end, and exited sooner
 	}
 	switch {
 	case e.Number == 0:
-		r.startOthers(0)
 	case r.ending:
 		r.status = cmp.Or(r.status, e.Number)
-	case r.KeepGoing && r.started:
+	case r.KeepGoing:
 		r.output.say(fmt.Sprintf("rank %d %s; the others go on", e.Rank, e.Data))
 		r.status = cmp.Or(r.status, e.Number)
 	default:
@@ -205,71 +196,19 @@ func (r *run) exited(e event) {
 	}
 }
 
+// giveUp has each rank say what it waits for, and ends the job.
+func (r *run) giveUp(status int, why string) {
+	if !r.ending {
+		r.output.say(why)
+		r.signal(signalOrder{Signal: syscall.SIGQUIT})
+		r.end(status)
+	}
+}
+
 // end winds the job down, unless that has begun.
 func (r *run) end(status int) {
 	r.status = cmp.Or(r.status, status)
 	if !r.ending {
 		r.ending, r.next, r.escalate = true, syscall.SIGTERM, time.After(endGrace)
-	}
-}
-
-func (r *run) pass(sig syscall.Signal) {
-	r.signal(sig)
-	switch sig {
-	case syscall.SIGTSTP:
-		time.Sleep(100 * time.Millisecond)             // for the order to reach other hosts
-		_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP) // cannot fail
-	case syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP:
-		// Ranks may take their time over the first. A second is not asked.
-		if r.signaled != 0 {
-			r.next, r.escalate = syscall.SIGKILL, time.After(0)
-		}
-		r.signaled = sig
-		if !r.started && len(r.places) > 1 {
-			r.end(128 + int(sig))
-		}
-	default:
-	}
-}
-
-func (r *run) signal(sig syscall.Signal) {
-	for _, s := range r.sites {
-		s.signal(sig)
-	}
-}
-
-// feedInput sends one piece at a time, so that a rank that does not read holds nothing else up.
-func (r *run) feedInput(to site) {
-	defer to.input(nil)
-	buf := make([]byte, 64<<10)
-	for r.Stdin != nil {
-		n, err := r.Stdin.Read(buf)
-		if n > 0 {
-			to.input(bytes.Clone(buf[:n]))
-			<-r.inputOK
-		}
-		if err != nil {
-			return
-		}
-	}
-}
-
-func (r *run) closeSites() {
-	closed := make(chan struct{})
-	for _, s := range r.sites {
-		go func() { s.close(); closed <- struct{}{} }()
-	}
-	for open := len(r.sites); open > 0; {
-		select {
-		case <-closed:
-			open--
-		case e := <-r.events:
-			if e.Kind == eventStdout || e.Kind == eventStderr {
-				r.output.write(e)
-			}
-		}
-	}
-	for rank := range r.places {
-		r.output.flush(rank)
 	}
 }

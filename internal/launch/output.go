@@ -5,19 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"sync/atomic"
 	"syscall"
 	"time"
 )
 
-// maxLine is where an endless line is broken, so that it need not be held whole.
-const maxLine = 1 << 20
-
-// output writes what ranks print. With labels, it keeps each line whole.
+// output writes what ranks print. With labels, no line holds two streams' text.
 type output struct {
 	files   map[eventKind]io.Writer
 	label   bool
-	partial map[stream][]byte
+	cursors map[eventKind]*cursor // one for both, if they go to the same file
+	cut     map[stream]bool       // another stream has ended its last line
 	lines   []byte
 	urgent  <-chan struct{} // closed when the job has been told to end
 	dropped bool
@@ -28,39 +27,52 @@ type stream struct {
 	rank int
 }
 
-func newOutput(stdout, stderr io.Writer, label bool, urgent <-chan struct{}) *output {
-	return &output{
-		files: map[eventKind]io.Writer{eventStdout: stdout, eventStderr: stderr},
-		label: label, partial: map[stream][]byte{}, urgent: urgent,
-	}
+// cursor says whether a file ends within a line, and whose.
+type cursor struct {
+	inLine bool
+	owner  stream
 }
 
-func (o *output) say(text string) { o.put(eventStderr, []byte("mpiwire: "+text+"\n")) }
+func newOutput(stdout, stderr *os.File, label bool, urgent <-chan struct{}) *output {
+	o := &output{
+		files: map[eventKind]io.Writer{eventStdout: stdout, eventStderr: stderr}, label: label, urgent: urgent,
+		cursors: map[eventKind]*cursor{eventStdout: {}, eventStderr: {}}, cut: map[stream]bool{},
+	}
+	outInfo, _ := stdout.Stat() // nil is the same as no file
+	if errInfo, _ := stderr.Stat(); os.SameFile(outInfo, errInfo) {
+		o.cursors[eventStderr] = o.cursors[eventStdout]
+	}
+	return o
+}
+
+func (o *output) say(text string) {
+	o.write(event{Kind: eventStderr, Rank: noRank, Data: []byte("mpiwire: " + text + "\n")})
+}
 
 func (o *output) write(e event) {
-	data := e.Data
-	if o.label {
-		s := stream{e.Kind, e.Rank}
-		held := o.partial[s]
-		held = append(held, data...)
-		end := bytes.LastIndexByte(data, '\n') + 1
-		if end > 0 {
-			end += len(held) - len(data)
-		} else if len(held) > maxLine {
-			held = append(held, '\n')
-			end = len(held)
-		}
-		prefix := fmt.Sprintf("[%d] ", e.Rank)
-		o.lines = o.lines[:0]
-		for line := range bytes.Lines(held[:end]) {
-			o.lines = append(append(o.lines, prefix...), line...)
-		}
-		if end > 0 {
-			held = held[:copy(held, held[end:])]
-		}
-		data, o.partial[s] = o.lines, held
+	if !o.label {
+		o.put(e.Kind, e.Data)
+		return
 	}
-	o.put(e.Kind, data)
+	s, at, data, prefix := stream{e.Kind, e.Rank}, o.cursors[e.Kind], e.Data, ""
+	if o.cut[s] {
+		delete(o.cut, s)
+		data = bytes.TrimPrefix(data, []byte{'\n'})
+	}
+	if e.Rank != noRank {
+		prefix = fmt.Sprintf("[%d] ", e.Rank)
+	}
+	o.lines = o.lines[:0]
+	for line := range bytes.Lines(data) {
+		if at.inLine && at.owner != s {
+			o.lines, o.cut[at.owner], at.inLine = append(o.lines, '\n'), true, false
+		}
+		if !at.inLine {
+			o.lines = append(o.lines, prefix...)
+		}
+		o.lines, at.owner, at.inLine = append(o.lines, line...), s, line[len(line)-1] != '\n'
+	}
+	o.put(e.Kind, o.lines)
 }
 
 var errStoppedReader = errors.New("its reader has stopped")
@@ -102,7 +114,7 @@ func writePieces(file io.Writer, data []byte, pieces *atomic.Int64) error {
 		switch data = data[n:]; {
 		case err == nil:
 			pieces.Add(1)
-		case errors.Is(err, syscall.EAGAIN): // ssh makes the files that it shares with us non-blocking
+		case errors.Is(err, syscall.EAGAIN): // another program has made the file non-blocking
 			time.Sleep(time.Millisecond)
 		default:
 			return err
@@ -111,11 +123,11 @@ func writePieces(file io.Writer, data []byte, pieces *atomic.Int64) error {
 	return nil
 }
 
-// flush ends a rank's last lines.
-func (o *output) flush(rank int) {
-	for _, kind := range []eventKind{eventStdout, eventStderr} {
-		if len(o.partial[stream{kind, rank}]) > 0 {
-			o.write(event{Kind: kind, Rank: rank, Data: []byte{'\n'}})
+// endLines ends the last labelled lines.
+func (o *output) endLines() {
+	for _, at := range o.cursors {
+		if at.inLine {
+			o.write(event{Kind: at.owner.kind, Rank: at.owner.rank, Data: []byte{'\n'}})
 		}
 	}
 }

@@ -1,11 +1,9 @@
 package launch
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"os"
-	"os/exec"
 	"sync"
 	"time"
 
@@ -18,37 +16,42 @@ const strayGrace = time.Second
 // relay turns a rank's output into events. Cmd.WaitDelay cannot serve: it drops what the rank
 // has written if the reader of our own output is slow.
 type relay struct {
-	rank    int
-	report  func(event)
-	pipes   []pipe
-	copying sync.WaitGroup
+	rank       int
+	wholeLines bool
+	report     func(event)
+	pipes      []pipe
+	copying    sync.WaitGroup
 }
 
 type pipe struct{ ours, theirs *os.File }
 
-// attach gives a command that has not started a pipe for each stream.
-func (r *relay) attach(cmd *exec.Cmd) (err error) {
-	if cmd.Stdout, err = r.open(eventStdout); err == nil {
-		cmd.Stderr, err = r.open(eventStderr)
+// attach returns the descriptors for a rank's two streams.
+func (r *relay) attach() (stdout, stderr uintptr, err error) {
+	if stdout, err = r.open(eventStdout); err == nil {
+		stderr, err = r.open(eventStderr)
 	}
-	return err
+	return stdout, stderr, err
 }
 
-func (r *relay) open(kind eventKind) (*os.File, error) {
+func (r *relay) open(kind eventKind) (uintptr, error) {
 	ours, theirs, err := os.Pipe()
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
 	r.pipes = append(r.pipes, pipe{ours, theirs})
 	r.copying.Go(func() {
 		defer func() { _ = ours.Close() }()
-		to := eventWriter{stream{kind, r.rank}, r.report}
+		var to io.Writer = eventWriter{stream{kind, r.rank}, r.report}
+		if r.wholeLines {
+			lines := newLineJoiner(to, func() bool { return unread(ours) > 0 })
+			defer lines.flush()
+			to = lines
+		}
 		if _, err := io.Copy(to, ours); errors.Is(err, os.ErrDeadlineExceeded) && ours.SetReadDeadline(time.Time{}) == nil {
-			unread, _ := unix.IoctlGetInt(int(ours.Fd()), unix.TIOCINQ) // cannot fail on a pipe
-			_, _ = io.CopyN(to, ours, int64(unread))
+			_, _ = io.CopyN(to, ours, int64(unread(ours)))
 		}
 	})
-	return theirs, nil
+	return theirs.Fd(), nil
 }
 
 // started gives up the ends that the rank now holds.
@@ -66,12 +69,9 @@ func (r *relay) finish() {
 	r.copying.Wait()
 }
 
-type eventWriter struct {
-	stream
-	report func(event)
-}
-
-func (w eventWriter) Write(data []byte) (int, error) {
-	w.report(event{Kind: w.kind, Rank: w.rank, Data: bytes.Clone(data)})
-	return len(data), nil
+func unread(pipe *os.File) (bytes int) {
+	if raw, err := pipe.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { bytes, _ = unix.IoctlGetInt(int(fd), unix.TIOCINQ) }) // 0 if it is closed
+	}
+	return bytes
 }

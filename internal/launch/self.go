@@ -16,7 +16,7 @@ func Self(ranks int) {
 	self, err := os.Executable()
 	status := 1
 	if err == nil {
-		status, err = Run(Job{Command: append([]string{self}, os.Args[1:]...), Ranks: ranks, Stdout: os.Stdout, Stderr: os.Stderr})
+		status, err = Run(Job{Apps: []App{{Command: append([]string{self}, os.Args[1:]...), Ranks: ranks}}, Stdout: os.Stdout, Stderr: os.Stderr})
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "mpiwire:", err)

@@ -1,114 +1,170 @@
 package launch
 
 import (
+	"bufio"
+	"encoding/gob"
 	"errors"
-	"os"
+	"fmt"
+	"os/exec"
 	"strings"
-	"syscall"
+	"sync"
 	"time"
 )
 
-// site runs some of a job's ranks: those of one host.
-type site interface {
-	start(rank rankSpec)
-	signal(sig syscall.Signal)
-	// input passes on standard input for rank 0. Empty data ends it.
-	input(data []byte)
-	// close ends whatever is still running, and removes what was made.
-	close()
+// site is the launcher's side of one host's agent.
+type site struct {
+	connection
+	name string
+	// These are set before it is ready.
+	address string // at which the other hosts can reach it
+	port    int    // for rank 0, if that is here
+
+	news  chan<- event
+	queue chan order
+	ended chan struct{}
+
+	mu      sync.Mutex
+	running map[int]bool // nil once the connection has ended
+	closing bool
 }
 
-// rankSpec is one rank to start.
-type rankSpec struct {
-	Rank int
-	Env  []string
-	Core int // the index among the allowed processors to bind to, or -1
+func newSite(name string, conn connection, s *setup, news chan<- event) *site {
+	site := &site{connection: conn, name: name, news: news, queue: make(chan order, 256), ended: make(chan struct{}), running: map[int]bool{}}
+	go site.serve(s)
+	return site
 }
 
-// event is news from a site.
-type event struct {
-	Kind   eventKind
-	Rank   int
-	Number int
-	Data   []byte
+func (s *site) serve(setup *setup) {
+	defer close(s.ended)
+	err := s.converse(setup)
+	_ = s.orders.Close()
+	if exit := s.cmd.Wait(); exit != nil && !errors.Is(exit, exec.ErrWaitDelay) {
+		err = fmt.Errorf("%s: %w", s.cmd.Args[0], exit)
+	}
+	s.mu.Lock()
+	lost, closing := s.running, s.closing
+	s.running = nil
+	s.mu.Unlock()
+	if closing {
+		return
+	}
+	if len(lost) == 0 {
+		s.news <- s.failure(err.Error())
+	}
+	for rank := range lost {
+		s.news <- s.lostRank(rank)
+	}
 }
 
-type eventKind uint8
-
-const (
-	eventStdout eventKind = iota + 1
-	eventStderr
-	eventPort    // Number is rank 0's port
-	eventExit    // Number is the rank's exit status; Data says how it ended
-	eventFailure // Data says why the site cannot go on
-	eventInput   // rank 0 has taken the last input
-	eventNeed    // an agent lacks the program
-	eventReady   // an agent can start ranks
-)
-
-// program is what every rank of a site runs.
-type program struct {
-	Path string
-	Args []string // with its own name
-	Env  []string
-	Dir  string
-	// Relay says that output comes as events. Otherwise ranks write to our own files.
-	Relay bool
-	// DirIsDefault lets a host that lacks Dir use the user's home.
-	DirIsDefault bool
-
-	binary, digest []byte // see load
+func (s *site) failure(why string) event {
+	if s.agent != nil {
+		why = fmt.Sprintf("host %s: %s", s.name, why)
+	}
+	return event{Kind: eventFailure, Data: []byte(why)}
 }
 
-// openSites builds the program if need be, and gets each host ready to start ranks.
-func (r *run) openSites(folder *guardedFolder, signals <-chan os.Signal) error {
-	path, args, err := resolve(r.Command, folder, len(r.Hosts) > 0, r.Stderr)
-	if err != nil {
+func (s *site) lostRank(rank int) event {
+	how := "was lost with the connection to " + s.name
+	if s.agent == nil {
+		how = "was lost with the agent that started it"
+	}
+	return event{Kind: eventExit, Rank: rank, Number: 255, Data: []byte(how)}
+}
+
+func (s *site) converse(setup *setup) error {
+	from := bufio.NewReader(s.events)
+	if s.agent != nil {
+		if err := s.deliverAgent(from); err != nil {
+			return err
+		}
+	}
+	go s.sendOrders()
+	s.queue <- order{Setup: setup}
+	for decoder := gob.NewDecoder(from); ; {
+		var e event
+		if err := decoder.Decode(&e); err != nil {
+			return errors.New("the connection to the agent ended")
+		}
+		switch e.Kind {
+		case eventNeed:
+			s.queue <- order{Binary: &binaryOrder{e.Number, setup.Programs[e.Number].binary}}
+			continue
+		case eventReady:
+			s.port = e.Number
+		case eventExit:
+			s.mu.Lock()
+			delete(s.running, e.Rank)
+			s.mu.Unlock()
+		case eventFailure:
+			e = s.failure(string(e.Data))
+		default:
+		}
+		s.news <- e
+	}
+}
+
+func (s *site) deliverAgent(from *bufio.Reader) error {
+	if _, err := s.orders.Write(s.agent); err != nil {
 		return err
 	}
-	if r.Timeout > 0 {
-		r.timeout = time.After(r.Timeout)
-		time.AfterFunc(r.Timeout, r.tellToEnd)
-	}
-	p := program{Path: path, Args: args, Env: r.Env, Dir: r.Dir, Relay: r.Label || len(r.Hosts) > 0}
-	if len(r.Hosts) == 0 {
-		r.sites[""] = newLocal(p, folder, r.Stdout, r.Stderr, func(e event) { r.events <- e })
-		return nil
-	}
-	if p.load(); p.Dir == "" {
-		p.Dir, _ = os.Getwd() // if it has gone, the hosts lack it too
-		p.DirIsDefault = true
-	}
-	for _, entry := range ownEnvironment() {
-		if strings.HasPrefix(entry, "MPIWIRE_") || strings.HasPrefix(entry, "MPICH_COMNIC=") {
-			p.Env = append([]string{entry}, p.Env...)
+	for s.address == "" {
+		line, err := from.ReadString('\n')
+		if err != nil {
+			return errors.New("the agent did not start")
 		}
-	}
-	agent, err := os.ReadFile("/proc/self/exe")
-	if err != nil {
-		return err
-	}
-	for _, place := range r.places {
-		if r.sites[place.host] == nil {
-			host, err := newRemote(place.host, r.SSH, agent, p, r.Stderr, r.events)
-			if err != nil {
-				return err
-			}
-			r.sites[place.host] = host
-		}
-	}
-	for waiting := len(r.sites); waiting > 0; {
-		select {
-		case e := <-r.events:
-			if e.Kind == eventFailure {
-				return errors.New(string(e.Data))
-			}
-			waiting--
-		case sig := <-signals:
-			return errors.New(sig.String())
-		case <-r.timeout:
-			return errors.New("not every host was ready within -timeout")
-		}
+		_, s.address, _ = strings.Cut(strings.TrimSpace(line), agentGreeting)
 	}
 	return nil
+}
+
+func (s *site) sendOrders() {
+	encoder, ping := gob.NewEncoder(s.orders), time.NewTicker(pingEvery)
+	defer ping.Stop()
+	for {
+		var o order
+		select {
+		case o = <-s.queue:
+		case <-ping.C:
+		case <-s.ended:
+			return
+		}
+		if encoder.Encode(o) != nil {
+			_ = s.orders.Close() // the agent then ends, which converse sees
+		}
+	}
+}
+
+func (s *site) start(o *start) {
+	s.mu.Lock()
+	for _, spec := range o.Ranks {
+		if s.running == nil {
+			go func() { s.news <- s.lostRank(spec.Rank) }()
+		} else {
+			s.running[spec.Rank] = true
+		}
+	}
+	s.mu.Unlock()
+	s.send(order{Start: o})
+}
+
+// send drops the order if the connection has ended.
+func (s *site) send(o order) {
+	select {
+	case s.queue <- o:
+	case <-s.ended:
+	}
+}
+
+// close ends the agent's input, on which it ends its ranks and itself.
+func (s *site) close() {
+	s.mu.Lock()
+	s.closing = true
+	s.mu.Unlock()
+	_ = s.orders.Close()
+	select {
+	case <-s.ended:
+	case <-time.After(2 * killGrace):
+		_ = s.cmd.Process.Kill() // fails only if it has ended
+		<-s.ended
+	}
 }

@@ -50,8 +50,10 @@ func (m *Mesh) prove(ctx context.Context, attempts []sock.Attempt, hello handsha
 		})
 		if err == nil {
 			m.job.Log.Debug("dialed", "peer", hello.To, "uri", attempts[winner].Name)
-			_, _ = conn.Write([]byte{picked}) // a failure shows in the caller's first read
-			return conn, winner, nil
+			if err = say(conn, picked); err == nil {
+				return conn, winner, nil
+			}
+			_ = conn.Close()
 		}
 		// A Unix socket says EAGAIN when its backlog is full, which is no sign of death.
 		if errors.Is(err, unix.EAGAIN) {

@@ -62,11 +62,27 @@ func (m *Mesh) Connect(rank int) {
 }
 
 func (m *Mesh) dialLink(rank int) error {
+	defer m.takeDialSlot()()
 	conn, via, err := m.Dial(m.ctx, rank, handshake.Link)
 	if err != nil {
 		return err
 	}
 	return m.settle(conn, rank, via)
+}
+
+// Links are dialed a few at a time, since each takes several descriptors until it is settled.
+// A dial gives up its slot after a while, so that peers that are stopped keep no others waiting.
+const dialSlots, dialSlotTime = 16, time.Second
+
+func (m *Mesh) takeDialSlot() (release func()) {
+	m.dialing <- struct{}{}
+	free := func() { <-m.dialing }
+	timer := time.AfterFunc(dialSlotTime, free)
+	return func() {
+		if timer.Stop() {
+			free()
+		}
+	}
 }
 
 // hear waits for the next word. It returns 0 if the connection ends.
@@ -143,37 +159,70 @@ func (m *Mesh) decide(conn net.Conn, rank int) (engine.Link, error) {
 	p.linked = true
 	m.mu.Unlock()
 	if taken {
-		_, _ = conn.Write([]byte{drop}) // if it has hung up, so much the better
+		_ = say(conn, drop) // the close that follows says it too
 		return nil, nil
 	}
-	var segment *os.File
-	var link engine.Link
-	var err error
-	if m.shares(rank) {
-		segment, err = shmq.NewSegment(m.localRanks)
-		defer func() { _ = segment.Close() }()
-	}
-	if err == nil {
-		link, err = m.open(conn, segment, true)
-	}
-	if err != nil {
+	link, err := m.offer(conn, rank)
+	if err != nil && !hungUp(err) {
 		return nil, m.refuseLink(conn, err)
 	}
-	if local, ok := conn.(*net.UnixConn); ok {
-		_, _, _ = local.WriteMsgUnix([]byte{keep}, unix.UnixRights(int(segment.Fd())), nil)
-	} else {
-		_, _ = conn.Write([]byte{keep})
-	}
-	if answer := hear(conn); answer != kept {
+	if err == nil {
+		answer := hear(conn)
+		if answer == kept {
+			return link, nil
+		}
 		if link.Close(); answer == fail {
 			return nil, readReason(conn)
 		}
-		m.mu.Lock()
-		p.linked = false // we have written no frame, so another connection will do
-		m.mu.Unlock()
-		return nil, errRedial
+	}
+	m.mu.Lock()
+	p.linked = false // we have written no frame, so another connection will do
+	m.mu.Unlock()
+	return nil, errRedial
+}
+
+// offer opens the lower rank's end of a link, and tells the higher rank to keep the connection.
+func (m *Mesh) offer(conn net.Conn, rank int) (link engine.Link, err error) {
+	var segment *os.File
+	if m.shares(rank) {
+		m.offering.Lock()
+		defer m.offering.Unlock()
+		if segment, err = shmq.NewSegment(m.localRanks); err != nil {
+			return nil, err
+		}
+		defer func() { _ = segment.Close() }()
+	}
+	if link, err = m.open(conn, segment, true); err != nil {
+		return nil, err
+	}
+	if segment == nil {
+		err = say(conn, keep)
+	} else {
+		err = m.sendSegment(conn.(*net.UnixConn), segment)
+	}
+	if err != nil {
+		link.Close()
+		return nil, err
 	}
 	return link, nil
+}
+
+// sendSegment waits while this user has too many descriptors on their way between any processes.
+// Linux counts those against RLIMIT_NOFILE.
+func (m *Mesh) sendSegment(conn *net.UnixConn, segment *os.File) error {
+	var waited time.Duration
+	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+		_, _, err := conn.WriteMsgUnix([]byte{keep}, unix.UnixRights(int(segment.Fd())), nil)
+		if waited += pause; !errors.Is(err, unix.ETOOMANYREFS) || waited > m.job.Timeout {
+			return err
+		}
+		time.Sleep(pause)
+	}
+}
+
+func say(conn net.Conn, word byte) error {
+	_, err := conn.Write([]byte{word})
+	return err
 }
 
 // obey is the higher rank's part.
@@ -194,14 +243,17 @@ func (m *Mesh) obey(conn net.Conn) (engine.Link, error) {
 	if err != nil {
 		return nil, m.refuseLink(conn, err)
 	}
-	_, _ = conn.Write([]byte{kept}) // if the peer has gone, the engine will find the link closed
+	if err := say(conn, kept); err != nil && !hungUp(err) { // if the peer has gone, the engine will find the link closed
+		link.Close()
+		return nil, m.cannotLink(err)
+	}
 	return link, nil
 }
 
 // refuseLink tells the peer why this rank cannot make the link, and returns that.
 func (m *Mesh) refuseLink(conn net.Conn, err error) error {
 	err = m.cannotLink(err)
-	_, _ = conn.Write(append([]byte{fail}, err.Error()...)) // if it has hung up, it needs no reason
+	_, _ = conn.Write(append([]byte{fail}, err.Error()...)) // if this fails, the close that follows tells it
 	return err
 }
 

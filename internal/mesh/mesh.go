@@ -36,6 +36,8 @@ type Mesh struct {
 	cancel    context.CancelFunc
 	running   sync.WaitGroup
 	warnLimit sync.Once
+	dialing   chan struct{} // has a value for each slot in use
+	offering  sync.Mutex    // one segment at a time takes a descriptor
 
 	mu      sync.Mutex
 	peers   map[int]*peer
@@ -62,7 +64,7 @@ const Direct = -1
 
 // New returns a mesh that does nothing yet.
 func New(job *bootstrap.Job) *Mesh {
-	m := &Mesh{job: job, peers: map[int]*peer{}}
+	m := &Mesh{job: job, peers: map[int]*peer{}, dialing: make(chan struct{}, dialSlots)}
 	m.settled.L = &m.mu
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	return m

@@ -27,6 +27,7 @@ var programs = map[string]func(c *device.Comm){
 	"outlive": outlive, "idle": idle, "overlap": overlap, "flood": flood, "envelopes": envelopes, "fair": fair,
 	"huge": huge, "all-to-all": allToAll, "bandwidth": bandwidth, "few-descriptors": fewDescriptors,
 	"first-message": firstMessage, "die-unnoticed": dieUnnoticed, "compute": compute, "overtake": overtake,
+	"signals": countSignals, "whoami": whoami,
 }
 
 // cue is how a test says when.
@@ -36,6 +37,12 @@ func main() {
 	signal.Notify(cue, syscall.SIGUSR1)
 	if os.Getenv("DENY_SINGLE_COPY") != "" {
 		denySingleCopy()
+	}
+	if os.Getenv("DENY_BIND_TO_DEVICE") != "" {
+		denyBindToDevice()
+	}
+	if rank := os.Getenv("DAWDLE"); rank != "" {
+		dawdle(rank)
 	}
 	device.Main(func(c *device.Comm) error {
 		world = c
@@ -155,6 +162,11 @@ func child(c *device.Comm) {
 		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 		must(cmd.Run())
 	}
+}
+
+func whoami(c *device.Comm) {
+	must(c.Barrier())
+	fmt.Printf("%s %d/%d %s\n", os.Args[2], c.Rank(), c.Size(), os.Getenv("WHO"))
 }
 
 func untidy(c *device.Comm) {
