@@ -3,7 +3,6 @@ package bootstrap
 import (
 	"context"
 	"crypto/rand"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"net"
@@ -106,20 +105,6 @@ func (r joinReply) err() error {
 		return &wire.PeerError{Rank: r.Dead, Err: errors.New(r.Failure)}
 	}
 	return errors.New(r.Failure)
-}
-
-// exactReader keeps gob from reading ahead into what follows on a connection.
-type exactReader struct{ net.Conn }
-
-func (r exactReader) ReadByte() (byte, error) {
-	var b [1]byte
-	_, err := r.Read(b[:])
-	return b[0], err
-}
-
-func receive[T any](conn net.Conn) (value T, err error) {
-	err = gob.NewDecoder(exactReader{conn}).Decode(&value)
-	return value, err
 }
 
 // loopback returns the address to listen on if the root is this host's own, by its very name.

@@ -1,9 +1,7 @@
 package bootstrap
 
 import (
-	"bytes"
 	"context"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"net"
@@ -11,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mpiwire/mpiwire/internal/codec"
 	"github.com/mpiwire/mpiwire/internal/handshake"
 	"github.com/mpiwire/mpiwire/sock"
 	"golang.org/x/sys/unix"
@@ -138,7 +137,7 @@ func (g *gathering) admit(conn net.Conn, hello handshake.Hello, session handshak
 
 	sock.KeepAlive(conn, g.job.Liveness)
 	rank := int(hello.From)
-	request, err := receive[joinRequest](conn)
+	request, err := codec.Read[joinRequest](conn)
 	if err != nil {
 		return // it dialed several of our addresses, and chose another
 	}
@@ -206,9 +205,9 @@ func (g *gathering) missing() string {
 // reply sends the outcome. A rank that cannot be written to counts as dead, which control will see.
 func (g *gathering) reply() (*World, error) {
 	failure, key := g.failure.err(), handshake.NewKey()
-	var directory bytes.Buffer
+	var directory []byte
 	if failure == nil {
-		failure = gob.NewEncoder(&directory).Encode(g.directory)
+		directory, failure = codec.Record(g.directory)
 	}
 	wanted := map[net.Conn]bool{}
 	for _, conn := range g.byRank {
@@ -217,11 +216,10 @@ func (g *gathering) reply() (*World, error) {
 	deadline := time.Now().Add(g.job.Timeout)
 	for _, m := range g.members {
 		_ = m.conn.SetDeadline(deadline)
-		var message bytes.Buffer
 		reply := g.failure
 		reply.Key = m.session.Mask(key)
-		if (wanted[m.conn] || failure != nil) && gob.NewEncoder(&message).Encode(reply) == nil {
-			if _, err := (&net.Buffers{message.Bytes(), directory.Bytes()}).WriteTo(m.conn); err != nil {
+		if message, err := codec.Record(reply); err == nil && (wanted[m.conn] || failure != nil) {
+			if _, err := (&net.Buffers{message, directory}).WriteTo(m.conn); err != nil {
 				_ = m.conn.Close() // so that neither end waits for the other
 			}
 		}

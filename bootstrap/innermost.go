@@ -3,7 +3,6 @@ package bootstrap
 import (
 	"fmt"
 	"iter"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -114,13 +113,11 @@ func (a ancestor) disowns(l *launcher, env Env) bool {
 	return a.isBatchDaemon() || !slices.Contains(own, l.name)
 }
 
-var slurmStepName = regexp.MustCompile(`^(?:slurm\.pmix\.)?(\d+\.\d+)$`)
-
 // isOfAnotherStep reports whether Slurm has set the launcher's variables for an outer step.
 func isOfAnotherStep(l *launcher, env Env) bool {
 	variable := map[string]string{"PMI_FD": "PMI_JOBID", "PMIX_NAMESPACE": "PMIX_NAMESPACE", "PALS_APINFO": "PALS_APID"}[l.trigger]
-	step := slurmStepName.FindStringSubmatch(env.Get(variable))
-	return step != nil && step[1] != env.Get("SLURM_JOB_ID")+"."+env.Get("SLURM_STEP_ID")
+	step := strings.TrimPrefix(env.Get(variable), "slurm.pmix.")
+	return strings.Trim(step, "0123456789") == "." && step != env.Get("SLURM_JOB_ID")+"."+env.Get("SLURM_STEP_ID")
 }
 
 // isInheritedSocket tells a launcher's descriptor from one of our own that has got its number.

@@ -2,7 +2,6 @@ package bootstrap
 
 import (
 	"context"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"net"
@@ -10,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mpiwire/mpiwire/internal/codec"
 	"github.com/mpiwire/mpiwire/internal/handshake"
 	"github.com/mpiwire/mpiwire/internal/wire"
 	"github.com/mpiwire/mpiwire/sock"
@@ -121,17 +121,17 @@ func (j *Job) register(conn net.Conn, session handshake.Key, listen Listen) (*Wo
 	}
 	// Rank 0 started its own wait before we reached it, and its time-out can name the missing ranks.
 	_ = conn.SetDeadline(time.Now().Add(j.patience() + time.Second))
-	if err := gob.NewEncoder(conn).Encode(joinRequest{j.Size, contact}); err != nil {
+	if err := codec.Write(conn, joinRequest{j.Size, contact}); err != nil {
 		return nil, j.rootFailed(err)
 	}
-	reply, err := receive[joinReply](conn)
+	reply, err := codec.Read[joinReply](conn)
 	if err != nil {
 		return nil, j.rootFailed(err)
 	}
 	if err := reply.err(); err != nil {
 		return nil, err
 	}
-	directory, err := receive[Directory](conn)
+	directory, err := codec.Read[Directory](conn)
 	if err != nil || len(directory) != j.Size {
 		return nil, j.rootFailed(err)
 	}

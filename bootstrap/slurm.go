@@ -1,8 +1,9 @@
 package bootstrap
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
-	"hash/crc32"
 )
 
 // rootPortChoices is how many ports rank 0 may try when the launcher cannot tell the others its choice.
@@ -44,7 +45,8 @@ func (j *Job) derivePorts() {
 	if j.Ports.Low > 0 {
 		low, count = j.Ports.Low, j.Ports.High-j.Ports.Low+1
 	}
+	sum := sha256.Sum256([]byte(j.ID))
 	for i := range min(rootPortChoices, count) {
-		j.Root.Ports = append(j.Root.Ports, low+(int(crc32.ChecksumIEEE([]byte(j.ID)))+i)%count)
+		j.Root.Ports = append(j.Root.Ports, low+(int(binary.BigEndian.Uint32(sum[:]))+i)%count)
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"net"
 	"strconv"
+
+	"golang.org/x/sys/unix"
 )
 
 // Under mpiwire run, a rank tells its host's agent when it enters Init and when it has joined.
@@ -31,10 +33,11 @@ func (j *Job) tellAgent(joined bool) bool {
 		return false
 	}
 	address, proof := ProgressSocket(j.ID, j.LauncherPID)
-	conn, err := net.DialUnix(address.Net, nil, address)
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return false
 	}
-	defer func() { _ = conn.Close() }()
-	return binary.Write(conn, binary.NativeEndian, Progress{proof, int32(j.Rank), joined}) == nil
+	defer func() { _ = unix.Close(fd) }()
+	datagram, _ := binary.Append(nil, binary.NativeEndian, Progress{proof, int32(j.Rank), joined}) // its size is fixed
+	return unix.Sendto(fd, datagram, 0, &unix.SockaddrUnix{Name: address.Name}) == nil
 }

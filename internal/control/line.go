@@ -1,25 +1,25 @@
 package control
 
 import (
-	"encoding/gob"
 	"errors"
 	"net"
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/mpiwire/mpiwire/internal/codec"
 )
 
 // line is a control connection. Sending never blocks, since the other end may be stopped.
 type line struct {
-	conn    net.Conn
-	encoder *gob.Encoder
+	conn net.Conn
 
 	mu      sync.Mutex
 	queue   []fact
 	writing chan struct{} // closed when the queue has been written; nil while nobody writes
 }
 
-func newLine(conn net.Conn) *line { return &line{conn: conn, encoder: gob.NewEncoder(conn)} }
+func newLine(conn net.Conn) *line { return &line{conn: conn} }
 
 func (l *line) send(f fact) {
 	l.mu.Lock()
@@ -38,7 +38,7 @@ func (l *line) write() {
 		batch := l.queue
 		l.queue = nil
 		l.mu.Unlock()
-		if err := l.encoder.Encode(batch); err != nil && !errors.Is(err, syscall.EPIPE) && !errors.Is(err, syscall.ECONNRESET) {
+		if err := codec.Write(l.conn, batch); err != nil && !errors.Is(err, syscall.EPIPE) && !errors.Is(err, syscall.ECONNRESET) {
 			l.close() // the reader then reports it, as it does a hang-up
 		}
 		l.mu.Lock()
@@ -61,10 +61,9 @@ func (l *line) flush(deadline time.Time) {
 
 // receive hands on each fact, and returns why there are no more.
 func (l *line) receive(learn func(fact)) error {
-	decoder := gob.NewDecoder(l.conn)
 	for {
-		var batch []fact
-		if err := decoder.Decode(&batch); err != nil {
+		batch, err := codec.Read[[]fact](l.conn)
+		if err != nil {
 			return err
 		}
 		for _, f := range batch {

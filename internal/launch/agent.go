@@ -3,7 +3,6 @@ package launch
 import (
 	"bytes"
 	"cmp"
-	"encoding/gob"
 	"fmt"
 	"io"
 	"net/netip"
@@ -17,6 +16,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/mpiwire/mpiwire/internal/codec"
 )
 
 // agentArgument makes the executable an agent. For a local one, the numbers of its two pipes follow.
@@ -68,22 +69,28 @@ type agent struct {
 
 	setup
 	lacking  int // programs
+	started  bool
 	root     *rootPort
 	progress *progressSocket
 
-	mu      sync.Mutex
-	encoder *gob.Encoder
+	mu     sync.Mutex
+	events io.Writer
 }
 
 func (a *agent) serve(orders io.Reader, events io.Writer) {
-	a.encoder = gob.NewEncoder(events)
+	a.events = events
 	silence := time.AfterFunc(time.Hour, a.exit)
-	for decoder := gob.NewDecoder(orders); ; {
-		var o order
-		if decoder.Decode(&o) != nil {
+	for suspended := false; ; {
+		o, err := codec.Read[order](orders)
+		if err != nil {
 			return
 		}
-		if silence.Stop(); !a.local && a.lacking == 0 && o.Setup == nil && (o.Signal == nil || o.Signal.Signal != syscall.SIGSTOP) {
+		if o.Signal != nil {
+			suspended = o.Signal.Signal == syscall.SIGSTOP
+		}
+		// Before the start there are no ranks to end, and a large program may take long to arrive.
+		if silence.Stop(); !a.local && !suspended && (o.Start != nil || a.started) {
+			a.started = true
 			silence.Reset(silenceLimit)
 		}
 		if err := a.obey(o); err != nil {
@@ -100,7 +107,7 @@ func (a *agent) exit() {
 func (a *agent) report(e event) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.encoder.Encode(e) != nil {
+	if codec.Write(a.events, e) != nil {
 		go a.exit() // the launcher has gone
 	}
 }

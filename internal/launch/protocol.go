@@ -49,7 +49,7 @@ type program struct {
 	DirIsDefault bool
 	Digest       []byte // if the launcher has the executable, and the agent is remote
 
-	binary []byte
+	binary []byte `mpiwire:"-"`
 }
 
 // load reads the executable, if this host has it.

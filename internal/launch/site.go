@@ -2,13 +2,14 @@ package launch
 
 import (
 	"bufio"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"os/exec"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/mpiwire/mpiwire/internal/codec"
 )
 
 // site is the launcher's side of one host's agent.
@@ -80,9 +81,9 @@ func (s *site) converse(setup *setup) error {
 	}
 	go s.sendOrders()
 	s.queue <- order{Setup: setup}
-	for decoder := gob.NewDecoder(from); ; {
-		var e event
-		if err := decoder.Decode(&e); err != nil {
+	for {
+		e, err := codec.Read[event](from)
+		if err != nil {
 			return errors.New("the connection to the agent ended")
 		}
 		switch e.Kind {
@@ -118,7 +119,7 @@ func (s *site) deliverAgent(from *bufio.Reader) error {
 }
 
 func (s *site) sendOrders() {
-	encoder, ping := gob.NewEncoder(s.orders), time.NewTicker(pingEvery)
+	ping := time.NewTicker(pingEvery)
 	defer ping.Stop()
 	for {
 		var o order
@@ -128,7 +129,7 @@ func (s *site) sendOrders() {
 		case <-s.ended:
 			return
 		}
-		if encoder.Encode(o) != nil {
+		if codec.Write(s.orders, o) != nil {
 			_ = s.orders.Close() // the agent then ends, which converse sees
 		}
 	}
