@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/mpiwire/mpiwire/internal/proc"
+	"github.com/mpiwire/mpiwire/internal/sys"
 )
 
 // Contact is what a rank tells the others of itself.
@@ -35,7 +35,7 @@ func (j *Job) Contact() (Contact, error) {
 	if err != nil {
 		return Contact{}, fmt.Errorf("identifying this host: %w", err)
 	}
-	allowed, _ := proc.Allowed() // if a sandbox refuses, all ranks count as sharing them
+	allowed, _ := sys.Allowed() // if a sandbox refuses, all ranks count as sharing them
 	return Contact{
 		Hostname: hostname, Host: digest(string(boot), network), User: os.Geteuid(),
 		Processors: digest(string(boot), fmt.Sprint(allowed)), Shm: j.Shm, Cards: len(j.Cards),

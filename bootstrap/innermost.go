@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mpiwire/mpiwire/internal/proc"
+	"github.com/mpiwire/mpiwire/internal/sys"
 )
 
 // Variables are inherited, so a rank may see those of several launchers. Its own are the ones that
@@ -24,7 +24,7 @@ type ancestor struct {
 }
 
 func ancestors(yield func(ancestor) bool) {
-	for p := range proc.Ancestry() {
+	for p := range sys.Ancestry() {
 		a := ancestor{env: NewEnv(p.Environment()), name: p.Name}
 		if a.name == slurmDaemon {
 			a.title = p.Title()

@@ -10,33 +10,38 @@ package device
 
 import (
 	"context"
+	"math"
 
 	"github.com/mpiwire/mpiwire/internal/collective"
-	"github.com/mpiwire/mpiwire/internal/engine"
 	"github.com/mpiwire/mpiwire/internal/node"
+	"github.com/mpiwire/mpiwire/internal/progress"
+	"github.com/mpiwire/mpiwire/internal/proto"
 	"github.com/mpiwire/mpiwire/internal/wire"
 )
 
 // Ranks and tags with a meaning of their own. None is -1, so that rank-1 on rank 0 is an error.
 // Ordinary tags run from 0 to 2^31-1.
 const (
-	AnySource = engine.AnySource // a receive or probe takes a message from any rank
-	AnyTag    = engine.AnyTag    // a receive or probe takes a message with any tag
-	ProcNull  = engine.ProcNull  // a call with this peer completes at once, and moves nothing
+	AnySource = math.MinInt32 + iota // a receive or probe takes a message from any rank
+	AnyTag                           // a receive or probe takes a message with any tag
+	ProcNull                         // a call with this peer completes at once, and moves nothing
 )
+
+// These fail to compile unless the numbers are the protocol's.
+const _, _ = uint(AnySource-proto.AnySource) + uint(proto.AnySource-AnySource), uint(ProcNull-proto.ProcNull) + uint(proto.ProcNull-ProcNull)
 
 // Errors to test for with errors.Is.
 var (
 	// ErrInvalid is a bad rank, tag or other argument, or a collective that the ranks disagree on.
-	ErrInvalid = engine.ErrInvalid
+	ErrInvalid = proto.ErrInvalid
 	// ErrTruncated is a message longer than its buffer. It has been consumed, and the buffer is full.
-	ErrTruncated = engine.ErrTruncated
+	ErrTruncated = proto.ErrTruncated
 	// ErrCanceled is a receive that [Request.Cancel] ended.
-	ErrCanceled = engine.ErrCanceled
+	ErrCanceled = proto.ErrCanceled
 	// ErrSpent is a [Request] or [Message] whose result has been collected already.
-	ErrSpent = engine.ErrSpent
+	ErrSpent = progress.ErrSpent
 	// ErrFinalized is a call after this rank's Finalize or, in a [PeerError], after the peer's.
-	ErrFinalized = engine.ErrFinalized
+	ErrFinalized = proto.ErrFinalized
 )
 
 // PeerError is the error, as a pointer, of a call that depends on a rank that has died, has
@@ -46,16 +51,17 @@ type PeerError = wire.PeerError
 
 // Comm is a communicator: a set of ranks whose messages are apart from all others.
 type Comm struct {
-	ep          engine.Endpoint
+	ep          progress.Comm
 	collectives *collective.Comm
 	node        *node.Node
 }
 
-// World wraps a running rank, for package devicetest. Programs call [Main] or [Init].
-func World(n *node.Node) *Comm { return newComm(n, n.Engine.World()) }
+func init() {
+	node.NewWorld = func(n *node.Node) node.World { return newComm(n, n.Engine.World()) }
+}
 
-func newComm(n *node.Node, g *engine.Group) *Comm {
-	return &Comm{ep: engine.Endpoint{Group: g}, collectives: collective.New(g, n.Directory.Shares), node: n}
+func newComm(n *node.Node, g progress.Comm) *Comm {
+	return &Comm{ep: g, collectives: collective.New(g, n.Directory.Shares), node: n}
 }
 
 // Rank returns the caller's rank, from 0 to Size-1.
@@ -67,8 +73,8 @@ func (c *Comm) Size() int { return c.ep.Size() }
 // Lost returns the ranks known to be dead, in order.
 func (c *Comm) Lost() []int { return c.ep.Lost() }
 
-// WithContext returns the same communicator, whose unmatched receives and probes end with ctx's
-// error when ctx ends. Sends and collectives go on.
+// WithContext returns the same communicator, whose unmatched receives and probes end when ctx
+// does, with an error that names the source and tag and wraps ctx's. Sends and collectives go on.
 func (c *Comm) WithContext(ctx context.Context) *Comm {
 	bound := *c
 	bound.ep.Context = ctx

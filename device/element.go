@@ -6,31 +6,31 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/mpiwire/mpiwire/internal/engine"
+	"github.com/mpiwire/mpiwire/internal/proto"
 )
 
 var (
 	// numberTerms spares the commonest types a search. Named numbers go by their kind.
-	numberTerms = func() (terms [reflect.Complex128 + 1]*engine.Term) {
+	numberTerms = func() (terms [reflect.Complex128 + 1]*proto.Term) {
 		for kind := range terms {
-			terms[kind] = engine.NewTerm(reflect.Kind(kind).String(), reflect.Kind(kind).String())
+			terms[kind] = proto.NewTerm(reflect.Kind(kind).String(), reflect.Kind(kind).String())
 		}
 		return terms
 	}()
-	otherTerms sync.Map // reflect.Type to *engine.Term
+	otherTerms sync.Map // reflect.Type to *proto.Term
 )
 
 // elementType is equal on ranks whose elements have the same numbers in the same places.
-func elementType[T any]() *engine.Term {
+func elementType[T any]() *proto.Term {
 	t := reflect.TypeFor[T]()
 	if kind := t.Kind(); kind <= reflect.Complex128 {
 		return numberTerms[kind]
 	}
 	term, ok := otherTerms.Load(t)
 	if !ok {
-		term, _ = otherTerms.LoadOrStore(t, engine.NewTerm(fmt.Sprintf("%v = %s", t, layoutOf(t)), layoutOf(t)))
+		term, _ = otherTerms.LoadOrStore(t, proto.NewTerm(fmt.Sprintf("%v = %s", t, layoutOf(t)), layoutOf(t)))
 	}
-	return term.(*engine.Term)
+	return term.(*proto.Term)
 }
 
 // layoutOf spells a type without its names, from which Go's offsets follow.

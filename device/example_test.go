@@ -2,6 +2,7 @@ package device_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -67,10 +68,10 @@ func ExampleComm_WithContext() {
 		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Millisecond)
 		defer cancel()
 		_, err := c.WithContext(ctx).Recv(nil, device.AnySource, 0)
-		fmt.Println(err)
+		fmt.Println(errors.Is(err, context.DeadlineExceeded), err)
 		return nil
 	})
-	// Output: context deadline exceeded
+	// Output: true rank 0: receive of up to 0 bytes from any rank, tag 0: context deadline exceeded
 }
 
 func ExampleComm_BcastValue() {

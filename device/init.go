@@ -102,7 +102,7 @@ func join() (*Comm, error) {
 		return nil, err
 	}
 	onQuit(func() { job.Warn(n.Engine.Report()) })
-	return World(n), nil
+	return newComm(n, n.Engine.World()), nil
 }
 
 func exit(code int) { os.Exit(exitStatus(code)) }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/mpiwire/mpiwire/internal/collective"
 	"github.com/mpiwire/mpiwire/internal/cpu"
-	"github.com/mpiwire/mpiwire/internal/engine"
+	"github.com/mpiwire/mpiwire/internal/proto"
 )
 
 // Number is a type that the built-in operators work on.
@@ -63,7 +63,7 @@ func ReduceFunc[T any](c *Comm, send, recv []T, f func(a, b T) T, root int) erro
 
 const userOp Op = 0
 
-var operators = [...]*engine.Term{
+var operators = [...]*proto.Term{
 	userOp: collective.Named("a function"),
 	Sum:    collective.Named("Sum"), Prod: collective.Named("Prod"), Min: collective.Named("Min"), Max: collective.Named("Max"),
 }

@@ -34,7 +34,7 @@ func (c *Comm) Transport(rank int) Transport {
 }
 
 // Launcher names what started the job: mpich (the MPICH_* variables, as from mpiwire run),
-// pmi, pmix, pals, slurm, kubernetes or none.
+// pmi, pmix, pals, slurm, torch, kubernetes or none.
 func (c *Comm) Launcher() string { return c.node.Job.Launcher }
 
 // PeerStats describes one rank as the caller sees it.

@@ -3,6 +3,8 @@ package shmq
 import (
 	"math"
 	"time"
+
+	"github.com/mpiwire/mpiwire/internal/transport"
 )
 
 // A single copy moves a message from the sender's buffer straight into the receiver's.
@@ -21,17 +23,6 @@ const (
 
 // Each chunk costs a system call, and cannot be interrupted.
 const minCopyChunk, maxCopyChunk = 32 << 10, 512 << 10
-
-// Outcome is the state of a single copy.
-type Outcome int
-
-// The outcomes. Before Done or Failed, the sender may still write into the receiver's buffer.
-const (
-	Copying Outcome = iota // a chunk was moved
-	Waiting                // for chunks that the sender has claimed
-	Done
-	Failed // the buffer holds nothing of use
-)
 
 // Copier makes single copies with one peer, one at a time in each direction.
 type Copier struct {
@@ -82,8 +73,8 @@ func (c *Copier) claim(receiver *side, t *transfer) (local []byte, remote uint64
 	}
 }
 
-// Copier returns the link's means of single copy.
-func (l *Link) Copier() *Copier { return &l.copier }
+// Memory returns the link's means of single copy.
+func (l *Link) Memory() transport.Memory { return &l.copier }
 
 func (c *Copier) init(l *Link, front bool) {
 	c.link, c.front = l, front
@@ -109,26 +100,26 @@ func (c *Copier) Begin(dst []byte, src uint64, shared bool) (serial uint16) {
 }
 
 // Pull advances the copy that Begin started, by one chunk at most.
-func (c *Copier) Pull() Outcome {
+func (c *Copier) Pull() transport.Outcome {
 	if local, remote := c.claim(c.link.mine, &c.pull); local != nil {
 		c.claimed++
 		if !c.peer.read(local, remote) {
 			c.revokePull()
 		}
-		return Copying
+		return transport.Copying
 	}
 	// Orders the sender's writes before our caller's reads; partner: the Add in Help.
 	helped := c.link.mine.helped.Load()
 	if c.claimed+helped%helpFailed < c.pull.chunks() {
-		return Waiting
+		return transport.Waiting
 	}
 	c.pull = transfer{}
 	// A sender that has given up may have reused its buffer under our reads. This is a
 	// read-modify-write so that it comes after them on any processor; partner: revokeSends.
 	if c.failed || helped >= helpFailed || c.link.theirs.revoked.Add(0) != 0 {
-		return Failed
+		return transport.Failed
 	}
-	return Done
+	return transport.Done
 }
 
 func (c *Copier) revokePull() {
@@ -143,7 +134,7 @@ func (c *Copier) revokePull() {
 // into the buffer: a broken link does not mean a dead peer, and a stopped one can wake.
 func (c *Copier) Abandon() {
 	c.revokePull()
-	for c.Pull() == Waiting && !c.peer.exitsWithin(time.Millisecond) {
+	for c.Pull() == transport.Waiting && !c.peer.exitsWithin(time.Millisecond) {
 	}
 }
 

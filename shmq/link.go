@@ -11,8 +11,8 @@ import (
 	"github.com/mpiwire/mpiwire/internal/cpu"
 )
 
-// Link is one rank's end of a segment. No call blocks. The caller serializes all calls but
-// Ready, which the goroutine that reads may call while another writes.
+// Link is one rank's end of a segment, and a [transport.Link]. The goroutine that reads may call
+// Ready and Await while another writes.
 type Link struct {
 	in  reader
 	out writer
@@ -81,28 +81,34 @@ func (l *Link) Err() error {
 }
 
 // Arm asks the peer to ring for its next frame and, with wantRoom, when it frees space.
-// The caller must try the link once more before it sleeps. The result is the epoll events to await.
-func (l *Link) Arm(wantRoom bool) uint32 {
+// The caller must try the link once more before it sleeps.
+func (l *Link) Arm(wantRoom bool) {
 	state := uint32(wantsFrames)
 	if wantRoom {
 		state = wantsFramesOrRoom
 	}
-	// Partners: the fence in Flush, and the stores in publishPosition. Each side stores and then
+	// Partners: the fence in wakePeer, and the stores in publishPosition. Each side stores and then
 	// loads, so either the caller's last try sees the peer's work, or the peer sees this flag.
 	l.mine.asleep.Store(state)
-	return unix.EPOLLIN
 }
 
 // Disarm undoes Arm.
 func (l *Link) Disarm() { l.mine.asleep.Store(awake) }
 
-// Flush wakes the peer, if it sleeps, for the frames written. They are all visible to it already.
+// Flush publishes the frames that Write has held back, and wakes the peer if it sleeps.
 func (l *Link) Flush() bool {
+	if len(l.out.batch) > 0 {
+		l.publishBatch()
+	}
+	l.wakePeer()
+	return true
+}
+
+func (l *Link) wakePeer() {
 	cpu.Fence(&l.fenceScratch) // orders the stamp before the load below; partner: Arm
 	if l.theirs.asleep.Load() != awake {
 		l.ringDoorbell()
 	}
-	return true
 }
 
 func (l *Link) ringDoorbell() {

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mpiwire/mpiwire/internal/testhost"
+	"github.com/mpiwire/mpiwire/internal/transport"
 	"github.com/mpiwire/mpiwire/internal/wire"
 )
 
@@ -51,13 +53,10 @@ func header(number, size int) wire.Header {
 	return wire.Header{Kind: 7, Len: uint32(size), Ref: uint32(number), Arg: uint64(number) << 20}
 }
 
-func writeFrame(l *Link, number, size int) {
+func writeFrame(l *Link, number, size int, more bool) {
 	rest := payload(number, size)
-	if number%2 == 0 && l.Put(header(number, size), rest) {
-		return
-	}
-	n, ok := l.Write(header(number, size), rest)
-	for ; !ok; n, ok = l.Write(header(number, size), rest) {
+	n, status := l.Write(header(number, size), rest, more)
+	for ; status == transport.NoRoom; n, status = l.Write(header(number, size), rest, more) {
 		runtime.Gosched()
 	}
 	for rest = rest[n:]; len(rest) > 0; runtime.Gosched() {
@@ -66,16 +65,17 @@ func writeFrame(l *Link, number, size int) {
 }
 
 func readFrame(l *Link, number, size int) bool {
-	got := make([]byte, size)
-	if _, _, n := l.Take(7, header(number, size).Arg, 0, got); n >= 0 {
-		return n == size && bytes.Equal(got, payload(number, size))
-	}
-	h, ok := l.Next()
-	for ; !ok; h, ok = l.Next() {
+	h, got, ok := l.Peek()
+	for ; !ok; h, got, ok = l.Peek() {
 		runtime.Gosched()
 	}
-	for rest := got; len(rest) > 0; runtime.Gosched() {
-		rest = rest[l.Read(rest[:min(len(rest), 1000)]):]
+	if len(got) == int(h.Len) {
+		defer l.Consume()
+	} else {
+		got = make([]byte, h.Len)
+		for rest := got; len(rest) > 0; runtime.Gosched() {
+			rest = rest[l.ReadInto(rest[:min(len(rest), 1000)]):]
+		}
 	}
 	return h == header(number, size) && bytes.Equal(got, payload(number, size))
 }
@@ -90,13 +90,15 @@ func TestFramesArriveInOrderAcrossTheWrap(t *testing.T) {
 				size := rng.IntN(40_000>>rng.IntN(16) + 1)
 				if rng.IntN(1+number/100%50) == 0 {
 					writer = 1 - writer
+					l.Flush()
 				}
-				if side == writer {
-					writeFrame(l, number, size)
+				if more := rng.IntN(20) > 0; side == writer {
+					writeFrame(l, number, size, more)
 				} else if !readFrame(l, number, size) {
 					panic("a frame arrived wrong") // the writer would wait for ever
 				}
 			}
+			l.Flush()
 		})
 	}
 	both.Wait()
@@ -126,15 +128,18 @@ func TestFramesThatCrossOnTheTrays(t *testing.T) {
 			s.unsent = s.unsent[l.WriteRest(s.unsent):]
 		case writes && s.written < min(frames, s.read+2):
 			next := payloads[s.written]
-			if n, ok := l.Write(header(s.written, len(next)), next); ok {
+			if n, status := l.Write(header(s.written, len(next)), next, false); status != transport.NoRoom {
 				s.written, s.unsent = s.written+1, next[n:]
 			}
 		case s.got == nil:
-			if h, ok := l.Next(); ok {
+			if h, front, ok := l.Peek(); ok && len(front) < int(h.Len) {
 				s.got = make([]byte, 0, h.Len)
+			} else if ok {
+				s.got = slices.Clip(append([]byte{}, front...))
+				l.Consume()
 			}
 		case len(s.got) < cap(s.got):
-			s.got = s.got[:len(s.got)+l.Read(s.got[len(s.got):min(len(s.got)+20_000, cap(s.got))])]
+			s.got = s.got[:len(s.got)+l.ReadInto(s.got[len(s.got):min(len(s.got)+20_000, cap(s.got))])]
 		case !bytes.Equal(s.got, payloads[s.read]):
 			t.Fatalf("frame %d arrived wrong", s.read)
 		default:
@@ -155,7 +160,7 @@ func TestEveryOrderOfTurnLineAndRing(t *testing.T) {
 			side, writes := schedule>>(2*step)&1, schedule>>(2*step)&2 != 0
 			switch l := ends[side]; {
 			case writes:
-				writeFrame(l, written[side], 8)
+				writeFrame(l, written[side], 8, false)
 				written[side]++
 			case l.Ready() != (read[side] < written[1-side]):
 				t.Fatalf("schedule %b: Ready is wrong at step %d", schedule, step)
@@ -172,7 +177,7 @@ func TestEveryOrderOfTurnLineAndRing(t *testing.T) {
 func TestSpentStampsStaySpentWhenSeqComesRound(t *testing.T) {
 	ends, _ := heapPair(0)
 	for number := range 2 * len(ends[0].out.slots) {
-		writeFrame(ends[0], number, 0)
+		writeFrame(ends[0], number, 0, false)
 		readFrame(ends[1], number, 0)
 	}
 	for seq := range uint32(4 * len(ends[0].out.slots)) {
@@ -185,19 +190,22 @@ func TestSpentStampsStaySpentWhenSeqComesRound(t *testing.T) {
 func FuzzReader(f *testing.F) {
 	f.Add(uint32(7<<24|100), uint64(onTray)<<32|100, uint32(0), []byte{})
 	f.Add(uint32(7<<24|5000), uint64(1<<31), uint32(1<<31), []byte{5, 0, 0, 0, 1, 2, 3})
+	f.Add(uint32(batchLength), uint64(onTray)<<32|100, uint32(0), []byte{})
 	f.Fuzz(func(t *testing.T, kindLen uint32, chunk uint64, position uint32, junk []byte) {
 		ends, memory := heapPair(3)
 		copy(memory[headSize:], junk)
-		writeFrame(ends[0], 1, 100)
+		writeFrame(ends[0], 1, 100, false)
 		ends[0].lines[0].kindLen = kindLen
 		binary.NativeEndian.PutUint64(ends[0].lines[0].inline[:], chunk)
 		ends[0].mine.slotsRead.Store(position)
 		ends[0].mine.bulkRead.Store(position)
 		l, buf := ends[1], make([]byte, wire.MaxPayload)
 		for range 100 {
-			l.Write(header(0, 3000), buf[:3000])
-			l.Take(7, 0, math.MaxUint64, buf[:200])
-			if h, ok := l.Next(); !ok || l.Read(buf[:h.Len]) < int(h.Len) {
+			l.Write(header(0, 3000), buf[:3000], false)
+			l.Write(header(0, 30), buf[:30], true)
+			if h, front, ok := l.Peek(); ok && len(front) == int(h.Len) {
+				l.Consume()
+			} else if !ok || l.ReadInto(buf[:h.Len]) < int(h.Len) {
 				break
 			}
 		}
@@ -242,8 +250,7 @@ func TestOnlyASealedSegmentIsMapped(t *testing.T) {
 func TestOnlyASleeperIsRung(t *testing.T) {
 	ends := mappedPair(t)
 	rings := func() int {
-		ends[0].Put(header(0, 0), nil)
-		ends[0].Flush()
+		writeFrame(ends[0], 0, 0, false)
 		n, _ := unix.Read(ends[1].socket, make([]byte, 8))
 		return max(n, 0)
 	}
@@ -256,36 +263,36 @@ func TestOnlyASleeperIsRung(t *testing.T) {
 
 func TestSingleCopy(t *testing.T) {
 	ends := mappedPair(t)
-	receiver, sender := ends[0].Copier(), ends[1].Copier()
+	receiver, sender := &ends[0].copier, &ends[1].copier
 	if !receiver.Usable() {
 		testhost.Skip(t, "this kernel does not allow process_vm_readv")
 	}
 	src := payload(1, 5<<20+1)
-	finish := func() (outcome Outcome) {
-		for outcome = Copying; outcome == Copying; outcome = receiver.Pull() {
+	finish := func() (outcome transport.Outcome) {
+		for outcome = transport.Copying; outcome == transport.Copying; outcome = receiver.Pull() {
 		}
 		return outcome
 	}
 	for _, helps := range []int{0, 2, 100} {
 		dst := make([]byte, len(src))
 		receiver.serial = math.MaxUint16 - 1 + uint16(helps)/2 // across its wrap
-		sender.Join(src, Address(dst), receiver.Begin(dst, Address(src), true))
+		sender.Join(src, transport.Address(dst), receiver.Begin(dst, transport.Address(src), true))
 		for range helps {
 			sender.Help()
 		}
-		if finish() != Done || !bytes.Equal(dst, src) {
+		if finish() != transport.Done || !bytes.Equal(dst, src) {
 			t.Fatalf("with %d chunks of help, the copy is wrong", helps)
 		}
 	}
 
 	dst := make([]byte, len(src))
-	sender.Join(src, Address(dst), receiver.Begin(dst, Address(src), true))
+	sender.Join(src, transport.Address(dst), receiver.Begin(dst, transport.Address(src), true))
 	receiver.serial-- // as after a whole lap of serials
-	if receiver.Begin(dst, Address(src), false); sender.Help() {
+	if receiver.Begin(dst, transport.Address(src), false); sender.Help() {
 		t.Fatal("an old invitation let the sender into a copy that is not shared")
 	}
 
-	sender.Join(src, Address(dst), receiver.Begin(dst, Address(src), true))
+	sender.Join(src, transport.Address(dst), receiver.Begin(dst, transport.Address(src), true))
 	sender.claim(ends[1].theirs, &sender.help) // and then it is stopped
 	abandoned := make(chan struct{})
 	go func() { receiver.Abandon(); close(abandoned) }()
@@ -299,9 +306,9 @@ func TestSingleCopy(t *testing.T) {
 		t.Fatal("the sender claimed a revoked chunk")
 	}
 
-	receiver.Begin(dst, Address(src), true)
+	receiver.Begin(dst, transport.Address(src), true)
 	sender.revokeSends()
-	if finish() != Failed {
+	if finish() != transport.Failed {
 		t.Fatal("a revoked send was taken for good")
 	}
 }

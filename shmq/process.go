@@ -7,6 +7,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/mpiwire/mpiwire/internal/transport"
 	"golang.org/x/sys/unix"
 )
 
@@ -28,13 +29,10 @@ type process struct {
 // nonce is this process's, for peers to try. It is never freed, as one may write it after its link has closed.
 var nonce = binary.NativeEndian.AppendUint64(nil, rand.Uint64()|1)
 
-// Address is where the peer finds buf, which must be on the heap and stay referenced.
-func Address(buf []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(buf)))) }
-
 func (p *process) init(l *Link) {
 	p.pidfd = -1
 	l.mine.nonce.Store(binary.NativeEndian.Uint64(nonce))
-	l.mine.nonceAddress.Store(Address(nonce))
+	l.mine.nonceAddress.Store(transport.Address(nonce))
 }
 
 func (p *process) mayRead(l *Link) bool {

@@ -20,6 +20,8 @@ type reader struct {
 
 	slot      *slot  // the slot being read, until its bytes are consumed
 	unread    []byte // of that slot or its chunk
+	batch     []byte // the records that are left, if its chunk is a batch
+	record    int    // the size of the first of them
 	bulkHeld  uint32 // the room that its chunk takes in the ring
 	tray      place  // of the frame's last chunk on a tray, or inRing
 	trayChunk int    // and its length
@@ -30,7 +32,7 @@ type reader struct {
 func (r *reader) expect() { r.head, r.headMark = r.slotAt(r.slotsRead), r.lapMark(r.slotsRead) }
 
 // arrived returns the next slot, if the peer has published it.
-// The atomic loads order the stamp before the contents; partner: Put.
+// The atomic loads order the stamp before the contents; partner: put.
 func (l *Link) arrived() *slot {
 	if s := l.inTurn(l.linesHeld.likely); s != nil {
 		return s
@@ -41,76 +43,52 @@ func (l *Link) arrived() *slot {
 	return l.inTurn(l.linesHeld.likely ^ 1)
 }
 
-// Take reads the next frame into dst if it is of that kind, its Arg differs from arg only in the
-// bits of wild, and it has come in one piece that fits. It returns the Arg, the Ref and
-// the length, or a length of -1, having read nothing.
-func (l *Link) Take(kind wire.Kind, arg, wild uint64, dst []byte) (uint64, uint32, int) {
-	s := l.arrived()
-	if s == nil {
-		return 0, 0, -1
-	}
-	// The kind is in the top byte, so any other makes the length huge.
-	n, theirs := int(atomic.LoadUint32(&s.kindLen)^uint32(kind)<<24), s.arg
-	if n > len(dst) || n > wire.MaxPayload || (theirs^arg)&^wild != 0 {
-		return 0, 0, -1
-	}
-	switch {
-	case n == 8:
-		*(*[8]byte)(dst) = [8]byte(s.inline[:]) // a word needs no call
-	case n == 0:
-	case n <= InlineSize:
-		copy(dst, s.inline[:n])
-	default:
-		if length, _ := s.chunk(); length != n {
-			return 0, 0, -1
-		}
-		chunk := l.openChunk(s, n)
-		if len(chunk) != n {
-			return 0, 0, -1
-		}
-		cpu.Copy(dst, chunk)
-	}
-	ref := s.ref
-	l.release(s)
-	return theirs, ref, n
-}
-
 // Ready reports whether there is something to read.
 func (l *Link) Ready() bool { return l.in.slot != nil || l.arrived() != nil }
 
-// Peek returns the Arg of the next frame, if that has arrived. It is a hint, for a Take.
-func (l *Link) Peek() (arg uint64, ok bool) {
-	if s := l.arrived(); s != nil {
-		return s.arg, true
-	}
-	return 0, false
-}
-
-// Next returns the next frame's header. Its whole payload must be read before the next call.
-func (l *Link) Next() (wire.Header, bool) {
+// Peek shows the next frame, with its first chunk if it has several.
+func (l *Link) Peek() (wire.Header, []byte, bool) {
 	r := &l.in
+	if len(r.batch) > 0 {
+		return r.peekRecord()
+	}
 	s := l.arrived()
 	if s == nil || r.err != nil {
-		return wire.Header{}, false
+		return wire.Header{}, nil, false
 	}
 	kindLen := atomic.LoadUint32(&s.kindLen)
 	h := wire.Header{Kind: wire.Kind(kindLen >> 24), Len: kindLen & (1<<24 - 1), Ref: s.ref, Arg: s.arg}
-	switch {
-	case h.Len == 0:
-		l.release(s)
+	switch r.slot = s; {
 	case h.Len <= InlineSize:
-		r.slot, r.unread = s, s.inline[:h.Len]
+		return h, s.inline[:h.Len], true
 	case h.Len <= wire.MaxPayload:
-		r.unarrived = int(h.Len)
+		r.unread = l.openChunk(s, int(h.Len))
+		r.unarrived = int(h.Len) - len(r.unread)
+		return h, r.unread, r.err == nil
+	case h.Len == batchLength:
+		if r.batch = l.openChunk(s, batchBytes); r.err == nil {
+			cpu.Own(&r.batch[0], len(r.batch))
+			return r.peekRecord()
+		}
 	default:
 		r.err = wire.Corrupt("frame length", uint64(h.Len))
-		return wire.Header{}, false
 	}
-	return h, true
+	return wire.Header{}, nil, false
 }
 
-// Read copies as much of the payload as has arrived. dst must not reach past the payload's end.
-func (l *Link) Read(dst []byte) (read int) {
+// Consume passes the frame that Peek has shown whole.
+func (l *Link) Consume() {
+	r := &l.in
+	if len(r.batch) > 0 {
+		if r.batch = r.batch[r.record:]; len(r.batch) > 0 {
+			return
+		}
+	}
+	l.release()
+}
+
+// ReadInto copies as much of the payload as has arrived.
+func (l *Link) ReadInto(dst []byte) (read int) {
 	r := &l.in
 	for read < len(dst) && (r.slot != nil || l.nextChunk()) {
 		n := cpu.Copy(dst[read:], r.unread)
@@ -119,8 +97,7 @@ func (l *Link) Read(dst []byte) (read int) {
 			r.unread = r.unread[n:]
 			break
 		}
-		l.release(r.slot)
-		r.slot = nil
+		l.release()
 	}
 	return read
 }
@@ -161,10 +138,10 @@ func (l *Link) openChunk(s *slot, longest int) []byte {
 	return space[:n]
 }
 
-// release gives up a slot, and its chunk, whose bytes have been consumed.
-func (l *Link) release(s *slot) {
-	r := &l.in
-	r.seq += seqStep
+// release gives up the slot that was being read, and its chunk.
+func (l *Link) release() {
+	r, s := &l.in, l.in.slot
+	r.slot, r.seq = nil, r.seq+seqStep
 	cpu.Publish(&l.wroteLast, 0)
 	if s != r.head {
 		l.gainLine(s)

@@ -49,9 +49,10 @@ func (h *holding) spend() uint32 {
 
 // rally follows a pair that answers each other in the turn lines.
 type rally struct {
-	length uint32 // how many slots in a row have come in the likely line
-	chunk  int    // the length of the last one's chunk on a tray
-	delay  int    // 0 <= delay <= maxDelay
+	length   uint32 // how many slots in a row have come in the likely line
+	chunk    int    // the length of the last one's chunk on a tray
+	lookedAt uint32 // the reader's seq when Look last waited
+	delay    int    // 0 <= delay <= maxDelay
 }
 
 func (r *rally) adjust(by int) { r.delay = min(max(r.delay+by, 0), maxDelay) }
@@ -90,7 +91,7 @@ func (l *Link) gainLine(s *slot) {
 // Await looks up to that many times for something to read, a PAUSE apart.
 func (l *Link) Await(looks int) bool {
 	// A look straight after our own write would only take a line from under the peer's reply.
-	if atomic.LoadUint32(&l.wroteLast) == 0 && l.arrived() != nil {
+	if l.in.slot != nil || atomic.LoadUint32(&l.wroteLast) == 0 && l.arrived() != nil {
 		return true
 	}
 	if l.in.rally.length > 1 && looks > promptLooks && !l.linesHeld.has(l.linesHeld.likely) {
@@ -102,6 +103,16 @@ func (l *Link) Await(looks int) bool {
 		}
 	}
 	return false
+}
+
+// Look is Ready, for a caller that is likely to ask again at once.
+// After our own write in a rally, it gives the reply time to come.
+func (l *Link) Look() bool {
+	if l.in.rally.length > 1 && l.in.rally.lookedAt != l.in.seq && atomic.LoadUint32(&l.wroteLast) != 0 {
+		l.in.rally.lookedAt = l.in.seq
+		return l.Await(promptLooks + 1)
+	}
+	return l.Ready()
 }
 
 // awaitReply polls the likely turn line as if to write it. The line then arrives ready for our

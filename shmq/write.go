@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 
 	"github.com/mpiwire/mpiwire/internal/cpu"
+	"github.com/mpiwire/mpiwire/internal/transport"
 	"github.com/mpiwire/mpiwire/internal/wire"
 )
 
@@ -31,18 +32,41 @@ type writer struct {
 	bulkOwned                 uint32 // how far the bulk ring has been fetched
 	distance                  distance
 	chunkNote                 [8]byte
+	batcher
 	// Of the frame being written in chunks:
 	chunkSize int
 	trayRoom  []byte // what is left of its tray, if it has one
 	trayPlace place  // where that starts
 }
 
-// Put writes a whole frame, or nothing if there is no room for all of it.
-// A payload over InlineSize costs a second call: this one is kept flat for the smallest.
-func (l *Link) Put(h wire.Header, payload []byte) bool {
-	if len(payload) > InlineSize {
-		return l.putChunks(h, payload)
+// Write starts a frame. With more, a small one waits in a batch (batch.go).
+func (l *Link) Write(h wire.Header, payload []byte, more bool) (int, transport.Status) {
+	n := len(payload)
+	if more && n <= maxBatched && l.addToBatch(h, payload) {
+		return n, transport.Sent
 	}
+	if len(l.out.batch) > 0 {
+		l.publishBatch()
+	}
+	if n > InlineSize {
+		if n = l.startChunks(h, payload); n == 0 {
+			return 0, transport.NoRoom
+		}
+	} else if !l.put(h, payload) {
+		return 0, transport.NoRoom
+	}
+	// A fence waits for every line just written. With more, Flush's will do for a peer that is only now falling asleep.
+	if !more || l.theirs.asleep.Load() != awake {
+		l.wakePeer()
+	}
+	if n < len(payload) {
+		return n, transport.Started
+	}
+	return n, transport.Sent
+}
+
+// put fills the next slot, unless none is free.
+func (l *Link) put(h wire.Header, payload []byte) bool {
 	w := &l.out
 	var s *slot
 	stamp := w.seq | l.myMark
@@ -59,11 +83,7 @@ func (l *Link) Put(h wire.Header, payload []byte) bool {
 	}
 	w.seq += seqStep
 	cpu.Publish(&l.wroteLast, 1)
-	if len(payload) == 8 {
-		*(*[8]byte)(s.inline[:]) = [8]byte(payload) // a word needs no call
-	} else if len(payload) > 0 {
-		copy(s.inline[:], payload)
-	}
+	copyPayload(s.inline[:], payload)
 	s.kindLen, s.arg, s.ref = uint32(h.Kind)<<24|h.Len, h.Arg, h.Ref
 	cpu.Publish(&s.stamp, stamp) // orders the slot and its chunk before the stamp; partner: arrived
 	return true
@@ -73,29 +93,14 @@ func (w *writer) chunkSizeFor(payload []byte) int {
 	return min(max(int(wholeLines(len(payload)/4)), minChunk), maxChunk, len(w.bulk)/4)
 }
 
-func (l *Link) putChunks(h wire.Header, payload []byte) bool {
-	// The ends of a tray and of the ring may each split a chunk, and rounding may add to each.
-	slots := len(payload)/l.out.chunkSizeFor(payload) + 3
-	if bytes := len(payload) + slots*lineSize; !l.hasRoom(slots, bytes) {
-		return false
-	}
-	_, ok := l.Write(h, payload)
-	return ok
-}
-
-// Write starts a frame and returns how much of the payload went with it; WriteRest takes the
-// remainder. If there is no room to start, ok is false and nothing was written.
-func (l *Link) Write(h wire.Header, payload []byte) (n int, ok bool) {
-	if len(payload) <= InlineSize {
-		return len(payload), l.Put(h, payload)
-	}
+// startChunks returns how much of a long payload there was room for.
+func (l *Link) startChunks(h wire.Header, payload []byte) int {
 	w := &l.out
 	w.chunkSize = w.chunkSizeFor(payload)
 	if w.trayRoom = nil; l.traysHeld.bits != 0 && l.hasSlot() {
 		w.trayRoom, w.trayPlace = l.spendTray()
 	}
-	n = l.writeChunks(h, payload)
-	return n, n > 0
+	return l.writeChunks(h, payload)
 }
 
 // WriteRest writes as much as fits of what Write left over.
@@ -111,12 +116,21 @@ func (l *Link) writeChunks(h wire.Header, payload []byte) (written int) {
 			return written
 		}
 		written += n
-		binary.NativeEndian.PutUint64(w.chunkNote[:], uint64(at)<<32|uint64(n))
-		l.Put(h, w.chunkNote[:])
+		l.announceChunk(h, n, at)
 	}
-	if w.bulkWritten == start || w.distance.far && len(payload) >= streamMin {
-		return written
+	if w.bulkWritten != start && (!w.distance.far || len(payload) < streamMin) {
+		w.fetchAhead()
 	}
+	return written
+}
+
+func (l *Link) announceChunk(h wire.Header, length int, at place) {
+	binary.NativeEndian.PutUint64(l.out.chunkNote[:], uint64(at)<<32|uint64(length))
+	l.put(h, l.out.chunkNote[:])
+}
+
+// fetchAhead asks for the lines of the bulk ring that will be written next.
+func (w *writer) fetchAhead() {
 	owned := max(int(int32(w.bulkOwned-w.bulkWritten)), 0)
 	if owned < bulkAhead/2 {
 		next := w.bulkAt(w.bulkWritten + uint32(owned))
@@ -125,7 +139,6 @@ func (l *Link) writeChunks(h wire.Header, payload []byte) (written int) {
 			w.bulkOwned = w.bulkWritten + uint32(owned+n)
 		}
 	}
-	return written
 }
 
 // fillChunk copies the front of payload to where the next slot's chunk lies, and says how much and where.
@@ -142,13 +155,18 @@ func (l *Link) fillChunk(payload []byte) (int, place) {
 	if !l.hasRoom(1, n) {
 		return 0, inRing
 	}
-	if w.distance.far && n >= streamMin {
-		cpu.Stream(space, payload[:n])
-	} else {
-		cpu.Copy(space, payload[:n])
-	}
-	w.bulkWritten += wholeLines(n)
+	w.fillRing(payload[:n])
 	return n, inRing
+}
+
+// fillRing copies a chunk for which the bulk ring has room.
+func (w *writer) fillRing(chunk []byte) {
+	if space := w.bulkAt(w.bulkWritten); w.distance.far && len(chunk) >= streamMin {
+		cpu.Stream(space, chunk)
+	} else {
+		cpu.Copy(space, chunk)
+	}
+	w.bulkWritten += wholeLines(len(chunk))
 }
 
 func (l *Link) hasSlot() bool { return l.hasTurn() || l.hasRoom(1, 0) }

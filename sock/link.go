@@ -5,12 +5,14 @@ package sock
 
 import (
 	"encoding/binary"
+	"fmt"
 	"io"
 	"os"
 
 	"github.com/valyala/bytebufferpool"
 	"golang.org/x/sys/unix"
 
+	"github.com/mpiwire/mpiwire/internal/transport"
 	"github.com/mpiwire/mpiwire/internal/wire"
 )
 
@@ -28,8 +30,8 @@ const (
 	maxReadAhead = 128 << 10
 )
 
-// Link frames a non-blocking socket that Go's poller does not know. No call blocks. The caller
-// serializes all calls but Ready, which the goroutine that reads may call while another writes.
+// Link frames a non-blocking socket that Go's poller does not know. It is a [transport.Link].
+// The goroutine that reads may call Ready while another writes.
 type Link struct {
 	fd int
 
@@ -40,8 +42,9 @@ type Link struct {
 	in         []byte
 	start, end int  // in[start:end] is unread
 	readAhead  int  // how much the next fill asks for
-	unread     int  // of the current payload
-	filled     bool // this burst has had its one fill; see Next
+	shown      int  // the length of the payload that Peek has shown
+	unread     int  // of the payload that ReadInto has begun
+	filled     bool // this burst has had its one fill; see Peek
 	err        error
 }
 
@@ -50,12 +53,10 @@ func Open(fd int, staging *bytebufferpool.Pool) *Link {
 	return &Link{fd: fd, staging: staging, readAhead: minReadAhead}
 }
 
-// Write starts a frame and returns how much of the payload went with it; WriteRest takes the
-// remainder. If there is no room to start, ok is false and nothing was written.
-// Small frames are only staged, until Flush.
-func (l *Link) Write(h wire.Header, payload []byte) (n int, ok bool) {
+// Write starts a frame. With more, a small one is only staged.
+func (l *Link) Write(h wire.Header, payload []byte, more bool) (int, transport.Status) {
 	if l.out != nil && l.out.Len() >= gatherLimit && !l.Flush() {
-		return 0, false
+		return 0, transport.NoRoom
 	}
 	if l.out == nil {
 		l.out = l.staging.Get()
@@ -63,11 +64,16 @@ func (l *Link) Write(h wire.Header, payload []byte) (n int, ok bool) {
 	b := binary.LittleEndian.AppendUint32(l.out.B, uint32(h.Kind)<<24|h.Len)
 	b = binary.LittleEndian.AppendUint32(b, h.Ref)
 	l.out.B = binary.LittleEndian.AppendUint64(b, h.Arg)
-	if len(payload) > copyLimit {
-		return l.WriteRest(payload), true
+	n := len(payload)
+	if n > copyLimit {
+		n = l.WriteRest(payload)
+	} else if l.out.B = append(l.out.B, payload...); !more {
+		l.WriteRest(nil)
 	}
-	l.out.B = append(l.out.B, payload...)
-	return len(payload), true
+	if l.out == nil && n == len(payload) {
+		return n, transport.Sent
+	}
+	return n, transport.Started
 }
 
 // WriteRest passes the kernel what is staged, then as much as fits of what Write left over.
@@ -104,15 +110,14 @@ func (l *Link) Ready() bool {
 	return l.fill() || l.err != nil
 }
 
-// Next returns the next frame's header. Its whole payload must be read before the next call.
-// Between two false results it asks the kernel for headers once. That bounds a burst, and
-// after a false result no whole header is held where epoll would not see it.
-func (l *Link) Next() (wire.Header, bool) {
+// Peek shows the next frame. Between two false results it asks the kernel for headers once. That
+// bounds a burst, and after a false result no whole header is held where epoll would not see it.
+func (l *Link) Peek() (wire.Header, []byte, bool) {
 	if l.end-l.start < headerSize && (l.filled || !l.fill()) {
 		l.filled = false
-		return wire.Header{}, false
+		return wire.Header{}, nil, false
 	}
-	b := l.in[l.start:]
+	b := l.in[l.start:l.end]
 	kindLen := binary.LittleEndian.Uint32(b)
 	h := wire.Header{
 		Kind: wire.Kind(kindLen >> 24), Len: kindLen & (1<<24 - 1),
@@ -120,18 +125,22 @@ func (l *Link) Next() (wire.Header, bool) {
 	}
 	if h.Len > wire.MaxPayload {
 		l.err = wire.Corrupt("frame length", uint64(h.Len))
-		return wire.Header{}, false
+		return wire.Header{}, nil, false
 	}
-	if h.Len > copyLimit {
+	if l.shown = int(h.Len); h.Len > copyLimit {
 		l.readAhead = minReadAhead // more large ones are likely, and should not be copied twice
 	}
-	l.start += headerSize
-	l.unread = int(h.Len)
-	return h, true
+	return h, b[headerSize:min(len(b), headerSize+l.shown)], true
 }
 
-// Read copies as much of the payload as has arrived. dst must not reach past the payload's end.
-func (l *Link) Read(dst []byte) int {
+// Consume passes the frame that Peek has shown whole.
+func (l *Link) Consume() { l.start += headerSize + l.shown }
+
+// ReadInto copies as much of the payload as has arrived.
+func (l *Link) ReadInto(dst []byte) int {
+	if l.unread == 0 {
+		l.start, l.unread = l.start+headerSize, l.shown
+	}
 	n := copy(dst, l.in[l.start:l.end])
 	l.start += n
 	if n < len(dst) {
@@ -166,10 +175,12 @@ func (l *Link) receive(dst []byte) int {
 	n, errno := receive(l.fd, dst)
 	switch {
 	case errno == unix.EAGAIN || errno == unix.EINTR:
+	case errno == unix.ECONNRESET || errno == 0 && n == 0:
+		l.err = io.EOF
+	case Vanished(errno):
+		l.err = fmt.Errorf("%w: %w", transport.ErrVanished, errno)
 	case errno != 0:
 		l.err = os.NewSyscallError("recv", errno)
-	case n == 0:
-		l.err = io.EOF
 	}
 	return n
 }
@@ -183,16 +194,8 @@ func (l *Link) Descriptor() int { return l.fd }
 // Notice starts a new burst, since the socket is readable.
 func (l *Link) Notice() { l.filled = false }
 
-// Arm returns the epoll events to await.
-func (l *Link) Arm(wantRoom bool) uint32 {
-	if wantRoom {
-		return unix.EPOLLIN | unix.EPOLLOUT
-	}
-	return unix.EPOLLIN
-}
-
-// Disarm undoes Arm.
-func (l *Link) Disarm() {}
+// Memory is nil: a socket leads to none.
+func (l *Link) Memory() transport.Memory { return nil }
 
 // CloseWrite tells the peer that no more frames follow.
 func (l *Link) CloseWrite() {

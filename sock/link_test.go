@@ -10,6 +10,7 @@ import (
 	"github.com/valyala/bytebufferpool"
 	"golang.org/x/sys/unix"
 
+	"github.com/mpiwire/mpiwire/internal/transport"
 	"github.com/mpiwire/mpiwire/internal/wire"
 )
 
@@ -42,20 +43,25 @@ func TestFramesSurviveShortReadsAndWrites(t *testing.T) {
 		case step < 5 && len(rest) > 0:
 			rest = rest[a.WriteRest(rest):]
 		case step < 5 && written < len(frames):
-			if n, ok := a.Write(frames[written], noise[:frames[written].Len]); ok {
+			if n, status := a.Write(frames[written], noise[:frames[written].Len], step > 1); status != transport.NoRoom {
 				rest, written = noise[n:frames[written].Len], written+1
 			}
 		case len(unread) > 0:
-			if unread = unread[b.Read(unread):]; len(unread) == 0 && !bytes.Equal(got, noise[:len(got)]) {
+			if unread = unread[b.ReadInto(unread):]; len(unread) == 0 && !bytes.Equal(got, noise[:len(got)]) {
 				t.Fatalf("frame %d has the wrong payload", read)
 			}
 		default:
-			if h, ok := b.Next(); ok {
+			if h, front, ok := b.Peek(); ok {
 				if h != frames[read] {
 					t.Fatalf("frame %d is %+v, not %+v", read, h, frames[read])
 				}
 				got, read = make([]byte, h.Len), read+1
-				unread = got
+				if unread = got; len(front) == len(got) {
+					if unread = nil; !bytes.Equal(front, noise[:len(got)]) {
+						t.Fatalf("frame %d shows the wrong payload", read)
+					}
+					b.Consume()
+				}
 			}
 		}
 	}
@@ -69,9 +75,11 @@ func FuzzFrames(f *testing.F) {
 		a.CloseWrite()
 		buf := make([]byte, wire.MaxPayload)
 		for b.Err() == nil {
-			if h, ok := b.Next(); ok {
+			if h, front, ok := b.Peek(); ok && len(front) == int(h.Len) {
+				b.Consume()
+			} else if ok {
 				for rest := buf[:h.Len]; len(rest) > 0 && b.Err() == nil; {
-					rest = rest[b.Read(rest):]
+					rest = rest[b.ReadInto(rest):]
 				}
 			}
 		}

@@ -103,7 +103,7 @@ func (j *job) start(o options) error {
 }
 
 func (j *job) runRank(rank int, f func(*testing.T, *device.Comm)) {
-	c, ran := device.World(j.nodes[rank]), false
+	c, ran := node.NewWorld(j.nodes[rank]).(*device.Comm), false
 	j.t.Run(fmt.Sprintf("rank %d", rank), func(t *testing.T) {
 		ran = true
 		// In a goroutine of its own, f can end by Goexit without taking the test binary with it.

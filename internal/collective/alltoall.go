@@ -2,7 +2,7 @@ package collective
 
 import (
 	"github.com/mpiwire/mpiwire/internal/cpu"
-	"github.com/mpiwire/mpiwire/internal/engine"
+	"github.com/mpiwire/mpiwire/internal/proto"
 )
 
 // Records travel by Bruck's algorithm. Write the distance from a record's source to its destination
@@ -19,8 +19,8 @@ type hop struct {
 
 // Alltoall sends parts[i] to rank i, and returns the lengths of the parts received.
 // It may replace entries of parts.
-func (c *Comm) Alltoall(parts [][]byte, element *engine.Term, grow Grow) ([]int, error) {
-	if err := c.begin(engine.Call{What: alltoall, Type: element, Root: none, Bytes: none}); err != nil {
+func (c *Comm) Alltoall(parts [][]byte, element *proto.Term, grow Grow) ([]int, error) {
+	if err := c.begin(proto.Call{What: alltoall, Type: element, Root: none, Bytes: none}); err != nil {
 		return nil, err
 	}
 	err := c.checkParts(parts)

@@ -5,7 +5,7 @@ import (
 	"net"
 	"slices"
 
-	"github.com/mpiwire/mpiwire/internal/engine"
+	"github.com/mpiwire/mpiwire/internal/proto"
 )
 
 // Up to smallBcast bytes go straight down the tree.
@@ -13,7 +13,7 @@ const smallBcast = 64 << 10
 
 // Bcast gives every rank the root's buf.
 func (c *Comm) Bcast(buf []byte, root int) error {
-	if err := c.beginRooted(engine.Call{What: bcast, Root: root, Bytes: len(buf)}); err != nil {
+	if err := c.beginRooted(proto.Call{What: bcast, Root: root, Bytes: len(buf)}); err != nil {
 		return err
 	}
 	return c.end(c.spread(buf, c.byHost().tree(root)))
@@ -24,7 +24,7 @@ const valuePiece = 4 << 20
 
 // BcastParts returns on every other rank what the root's parts make together.
 func (c *Comm) BcastParts(parts net.Buffers, size, root int) (joined []byte, err error) {
-	if err := c.beginRooted(engine.Call{What: bcastValue, Root: root, Bytes: none}); err != nil {
+	if err := c.beginRooted(proto.Call{What: bcastValue, Root: root, Bytes: none}); err != nil {
 		return nil, err
 	}
 	t, word := c.byHost().tree(root), binary.LittleEndian.AppendUint64(c.space(1, 8)[:0], uint64(size))

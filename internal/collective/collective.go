@@ -8,45 +8,46 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/mpiwire/mpiwire/internal/engine"
+	"github.com/mpiwire/mpiwire/internal/progress"
+	"github.com/mpiwire/mpiwire/internal/proto"
 )
 
-var errOverlap = fmt.Errorf("%w: two collectives overlap on one communicator; give each goroutine its own with Dup", engine.ErrInvalid)
+var errOverlap = fmt.Errorf("%w: two collectives overlap on one communicator; give each goroutine its own with Dup", proto.ErrInvalid)
 
 // Comm runs the collectives of one communicator.
 type Comm struct {
-	ep         engine.Endpoint
+	ep         progress.Comm
 	rank, size int
 	shares     func(a, b int) bool
 
 	// The rest belongs to the call under way.
-	what        *engine.Term
+	what        *proto.Term
 	tag         int
 	hosts, runs *layout // made on first use
 	rounds      [][]hop // likewise
 	scratch     [2][]byte
 	receives    []receive
-	sends       []engine.Request
+	sends       []progress.Request
 	records     []record // by rank
 	uncut       []int
 }
 
 type receive struct {
-	request     engine.Request
+	request     progress.Request
 	source, len int
 }
 
 // New returns the collectives of a group. shares says whether two ranks of the job share memory.
-func New(g *engine.Group, shares func(a, b int) bool) *Comm {
+func New(g progress.Comm, shares func(a, b int) bool) *Comm {
 	return &Comm{
-		ep: engine.Endpoint{Group: g.Collectives()}, rank: g.Rank(), size: g.Size(),
+		ep: g.Collectives(), rank: g.Rank(), size: g.Size(),
 		records: make([]record, g.Size()),
 		shares:  func(a, b int) bool { return shares(g.JobRank(a), g.JobRank(b)) },
 	}
 }
 
 // Named returns the term for a call or an operator.
-func Named(name string) *engine.Term { return engine.NewTerm(name, name) }
+func Named(name string) *proto.Term { return proto.NewTerm(name, name) }
 
 var (
 	barrier, bcast, reduce, allreduce    = Named("Barrier"), Named("Bcast"), Named("Reduce"), Named("Allreduce")
@@ -58,7 +59,7 @@ var (
 const none = -1
 
 // begin starts a call. Unless it fails, end must follow.
-func (c *Comm) begin(call engine.Call) error {
+func (c *Comm) begin(call proto.Call) error {
 	tag, ok := c.ep.Begin(&call)
 	if !ok {
 		return c.Abandon(errOverlap)
@@ -73,7 +74,7 @@ func (c *Comm) begin(call engine.Call) error {
 }
 
 // beginRooted is begin for a call that has a root.
-func (c *Comm) beginRooted(call engine.Call) error {
+func (c *Comm) beginRooted(call proto.Call) error {
 	err := c.begin(call)
 	if err == nil && (call.Root < 0 || call.Root >= c.size) {
 		return c.end(c.invalid("root %d is not one of the communicator's ranks, 0 to %d", call.Root, c.size-1))
@@ -97,7 +98,7 @@ func (c *Comm) Abandon(err error) error {
 }
 
 func (c *Comm) invalid(format string, args ...any) error {
-	return fmt.Errorf("rank %d: %w: %s: %s", c.rank, engine.ErrInvalid, c.what.Name, fmt.Sprintf(format, args...))
+	return fmt.Errorf("rank %d: %w: %s: %s", c.rank, proto.ErrInvalid, c.what.Name, fmt.Sprintf(format, args...))
 }
 
 // space returns a buffer that lasts until the next call with the same slot.
@@ -111,31 +112,31 @@ func (c *Comm) space(slot, size int) []byte {
 // anyLength is the expected length of a message that may be shorter than its buffer.
 const anyLength = -1
 
-func (c *Comm) check(st engine.Status, err error, source, length int) error {
+func (c *Comm) check(st proto.Status, err error, source, length int) error {
 	if err == nil && st.Tag == c.tag && (st.Len == length || length == anyLength) {
 		return nil
 	}
-	if err != nil && !errors.Is(err, engine.ErrTruncated) {
+	if err != nil && !errors.Is(err, proto.ErrTruncated) {
 		return err
 	}
 	return c.ep.Disagree(source)
 }
 
-func (c *Comm) send(buf []byte, dst int) error { return c.ep.Send(buf, dst, c.tag, false) }
+func (c *Comm) send(buf []byte, dst int) error { return c.ep.Send(buf, dst, c.tag, proto.Standard) }
 
 func (c *Comm) recv(buf []byte, src int) error {
-	st, err := c.ep.Recv(buf, src, engine.AnyTag)
+	st, err := c.ep.Recv(buf, src, proto.AnyTag)
 	return c.check(st, err, src, len(buf))
 }
 
 // recvUpTo returns the part of buf that the message filled.
 func (c *Comm) recvUpTo(buf []byte, src int) ([]byte, error) {
-	st, err := c.ep.Recv(buf, src, engine.AnyTag)
+	st, err := c.ep.Recv(buf, src, proto.AnyTag)
 	return buf[:st.Len], c.check(st, err, src, anyLength)
 }
 
 func (c *Comm) swap(out, in []byte, other int) error {
-	st, err := c.ep.Sendrecv(out, other, c.tag, in, other, engine.AnyTag)
+	st, err := c.ep.Sendrecv(out, other, c.tag, in, other, proto.AnyTag)
 	return c.check(st, err, other, len(in))
 }
 
@@ -147,7 +148,7 @@ func (c *Comm) startSend(buf []byte, dst int) {
 }
 
 func (c *Comm) startRecv(buf []byte, src int) {
-	c.receives = append(c.receives, receive{c.ep.Irecv(buf, src, engine.AnyTag), src, len(buf)})
+	c.receives = append(c.receives, receive{c.ep.Irecv(buf, src, proto.AnyTag), src, len(buf)})
 }
 
 // wait completes all that was started, and returns first or else the first new error.

@@ -2,12 +2,12 @@ package collective
 
 import (
 	"github.com/mpiwire/mpiwire/internal/cpu"
-	"github.com/mpiwire/mpiwire/internal/engine"
+	"github.com/mpiwire/mpiwire/internal/proto"
 )
 
 // Gather gives the root every rank's part, and returns their lengths there.
-func (c *Comm) Gather(part []byte, root int, element *engine.Term, grow Grow) (lengths []int, err error) {
-	if err := c.beginRooted(engine.Call{What: gather, Type: element, Root: root, Bytes: none}); err != nil {
+func (c *Comm) Gather(part []byte, root int, element *proto.Term, grow Grow) (lengths []int, err error) {
+	if err := c.beginRooted(proto.Call{What: gather, Type: element, Root: root, Bytes: none}); err != nil {
 		return nil, err
 	}
 	t := c.byHost().tree(root)
@@ -59,17 +59,17 @@ func (c *Comm) receiveLarge() {
 }
 
 // Allgather gives every rank every rank's part, and returns their lengths.
-func (c *Comm) Allgather(part []byte, element *engine.Term, grow Grow) ([]int, error) {
-	return c.allgather(engine.Call{What: allgather, Type: element, Root: none, Bytes: none}, part, grow)
+func (c *Comm) Allgather(part []byte, element *proto.Term, grow Grow) ([]int, error) {
+	return c.allgather(proto.Call{What: allgather, Type: element, Root: none, Bytes: none}, part, grow)
 }
 
 // ShareWishes is the Allgather of a Split.
 func (c *Comm) ShareWishes(wish []byte, grow Grow) error {
-	_, err := c.allgather(engine.Call{What: split, Root: none, Bytes: none}, wish, grow)
+	_, err := c.allgather(proto.Call{What: split, Root: none, Bytes: none}, wish, grow)
 	return err
 }
 
-func (c *Comm) allgather(call engine.Call, part []byte, grow Grow) ([]int, error) {
+func (c *Comm) allgather(call proto.Call, part []byte, grow Grow) ([]int, error) {
 	if err := c.begin(call); err != nil {
 		return nil, err
 	}
@@ -136,8 +136,8 @@ func (c *Comm) sendLarge(parts [][]byte, l *layout) {
 }
 
 // Scatter gives rank i the root's parts[i]. It may replace entries of parts.
-func (c *Comm) Scatter(parts [][]byte, root int, element *engine.Term, grow Grow) error {
-	if err := c.beginRooted(engine.Call{What: scatter, Type: element, Root: root, Bytes: none}); err != nil {
+func (c *Comm) Scatter(parts [][]byte, root int, element *proto.Term, grow Grow) error {
+	if err := c.beginRooted(proto.Call{What: scatter, Type: element, Root: root, Bytes: none}); err != nil {
 		return err
 	}
 	l := c.byHost()

@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 	"math"
 
-	"github.com/mpiwire/mpiwire/internal/engine"
+	"github.com/mpiwire/mpiwire/internal/transport"
 )
 
 // The calls that size themselves open with records: a part's length and, if it is small, the
@@ -92,7 +92,7 @@ func (c *Comm) newLengths() (lengths []int) {
 
 // apart returns src, or a copy of it if it overlaps dst.
 func apart(src, dst []byte) []byte {
-	if engine.Overlap(src, dst) {
+	if transport.Overlap(src, dst) {
 		return bytes.Clone(src)
 	}
 	return src

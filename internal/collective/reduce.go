@@ -3,7 +3,7 @@ package collective
 import (
 	"math/bits"
 
-	"github.com/mpiwire/mpiwire/internal/engine"
+	"github.com/mpiwire/mpiwire/internal/proto"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 // Reduction says how to combine. The result's bits depend only on the data and the layout.
 type Reduction struct {
 	Element  int // its size in bytes
-	Type, Op *engine.Term
+	Type, Op *proto.Term
 	Ordered  bool // the operands must come in rank order
 }
 
@@ -28,7 +28,7 @@ type Combine func(dst, a, b []byte)
 
 // Barrier returns when every rank has called it.
 func (c *Comm) Barrier() error {
-	if err := c.begin(engine.Call{What: barrier, Root: none, Bytes: none}); err != nil {
+	if err := c.begin(proto.Call{What: barrier, Root: none, Bytes: none}); err != nil {
 		return err
 	}
 	return c.end(c.allreduceSmall(nil, nil, c.byHost(), func(_, _, _ []byte) {}))
@@ -56,7 +56,7 @@ func (c *Comm) prepare(send, recv []byte) ([]byte, error) {
 
 // Allreduce gives every rank the combination of all ranks' send.
 func (c *Comm) Allreduce(send, recv []byte, r Reduction, combine Combine) error {
-	if err := c.begin(engine.Call{What: allreduce, Type: r.Type, Op: r.Op, Root: none, Bytes: len(send)}); err != nil {
+	if err := c.begin(proto.Call{What: allreduce, Type: r.Type, Op: r.Op, Root: none, Bytes: len(send)}); err != nil {
 		return err
 	}
 	send, err := c.prepare(send, recv)
@@ -158,7 +158,7 @@ func (c *Comm) allreduceLarge(send, recv []byte, r Reduction, combine Combine) e
 
 // Reduce gives the root the combination of all ranks' send. Only the root's recv is used.
 func (c *Comm) Reduce(send, recv []byte, root int, r Reduction, combine Combine) (err error) {
-	if err := c.beginRooted(engine.Call{What: reduce, Type: r.Type, Op: r.Op, Root: root, Bytes: len(send)}); err != nil {
+	if err := c.beginRooted(proto.Call{What: reduce, Type: r.Type, Op: r.Op, Root: root, Bytes: len(send)}); err != nil {
 		return err
 	}
 	if c.rank == root {

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mpiwire/mpiwire/internal/proc"
+	"github.com/mpiwire/mpiwire/internal/sys"
 )
 
 // children are an agent's ranks and all that descends from them. A process whose parent dies
@@ -87,7 +87,7 @@ func (c *children) reap() bool {
 func (c *children) signal(o signalOrder) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	family, err := proc.Descendants()
+	family, err := sys.Descendants()
 	// Parents come first, so a wrapper does not go on to another program when its first one dies.
 	for _, p := range family {
 		if !o.ReachedGroup || p.Group != c.launchersGroup {

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mpiwire/mpiwire/internal/proc"
+	"github.com/mpiwire/mpiwire/internal/sys"
 )
 
 // A processor is busy if it works for half of loadSample. Linux counts in steps of 10 ms.
@@ -18,15 +18,15 @@ const loadSample, busyTicks = 40 * time.Millisecond, 2
 // claimCores picks a processor for each rank: those that the fewest ranks of any job are bound to,
 // and among them the idle ones.
 func claimCores(ranks int) ([]int, error) {
-	allowed, err := proc.Allowed()
+	allowed, err := sys.Allowed()
 	if err != nil {
 		return nil, fmt.Errorf("binding to a core: %w", err)
 	}
 	load := map[int]int{}
 	if ranks < len(allowed) {
-		before := proc.BusyTicks()
+		before := sys.BusyTicks()
 		time.Sleep(loadSample)
-		for cpu, ticks := range proc.BusyTicks() {
+		for cpu, ticks := range sys.BusyTicks() {
 			load[cpu] = (ticks - before[cpu]) / busyTicks
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/mpiwire/mpiwire/internal/proc"
+	"github.com/mpiwire/mpiwire/internal/sys"
 )
 
 // guardScript waits for its standard input to end, which happens however the launcher does.
@@ -67,7 +67,7 @@ func (f *guardedFolder) close() {
 // The user then takes that process for the launcher.
 func watchGoRun() <-chan struct{} {
 	parent := os.Getppid()
-	if p, _ := proc.Stat(strconv.Itoa(parent)); p.Name != "go" {
+	if p, _ := sys.Stat(strconv.Itoa(parent)); p.Name != "go" {
 		return nil
 	}
 	orphaned := make(chan struct{}, 1)

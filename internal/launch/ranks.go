@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mpiwire/mpiwire/bootstrap"
-	"github.com/mpiwire/mpiwire/internal/proc"
+	"github.com/mpiwire/mpiwire/internal/sys"
 )
 
 func (a *agent) startRanks(o *start) {
@@ -32,7 +32,7 @@ func (a *agent) startRanks(o *start) {
 	for i, spec := range o.Ranks {
 		err := bindErr
 		if cores != nil {
-			err = proc.Bind(cores[i]) // a child inherits its thread's binding
+			err = sys.Bind(cores[i]) // a child inherits its thread's binding
 		}
 		if err == nil {
 			err = a.startRank(spec, environments[spec.App])

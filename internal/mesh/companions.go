@@ -6,8 +6,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/mpiwire/mpiwire/internal/engine"
 	"github.com/mpiwire/mpiwire/internal/handshake"
+	"github.com/mpiwire/mpiwire/internal/proto"
 	"github.com/mpiwire/mpiwire/sock"
 )
 
@@ -42,7 +42,7 @@ func (m *Mesh) addCompanions(link net.Conn, rank int) {
 // watch waits on a silent connection. An orderly end is left to the link, which has data to deliver.
 func (m *Mesh) watch(conn net.Conn, rank int) {
 	if _, err := conn.Read(make([]byte, 1)); sock.Vanished(err) {
-		m.engine.Vanished(rank, fmt.Errorf("its host has stopped answering (MPIWIRE_LIVENESS): %w", err))
+		m.engine.Drain(rank, proto.Vanished, fmt.Errorf("its host has stopped answering (MPIWIRE_LIVENESS): %w", err))
 	}
 }
 
@@ -74,12 +74,12 @@ func (m *Mesh) attachRail(conn net.Conn, rank int) {
 	sock.LimitBacklog(conn, railBacklog)
 	link, err := m.open(conn, nil, false)
 	if err != nil {
-		m.engine.Break(rank, m.cannotLink(err))
+		m.engine.Drain(rank, proto.MayBeAlive, m.cannotLink(err))
 		return
 	}
 	m.mu.Lock()
 	m.peer(rank).route.Cards++
 	m.mu.Unlock()
 	m.job.Log.Debug("card added", "peer", rank, "address", conn.RemoteAddr())
-	m.engine.Attach(rank, link, engine.Rail)
+	m.engine.Attach(rank, link, proto.Rail)
 }

@@ -11,8 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mpiwire/mpiwire/internal/engine"
 	"github.com/mpiwire/mpiwire/internal/handshake"
+	"github.com/mpiwire/mpiwire/internal/progress"
+	"github.com/mpiwire/mpiwire/internal/proto"
 	"github.com/mpiwire/mpiwire/shmq"
 	"github.com/mpiwire/mpiwire/sock"
 )
@@ -47,17 +48,17 @@ func (m *Mesh) Connect(rank int) {
 		if refused { // it has probably died, and the error should say so
 			select {
 			case <-m.lifetime(rank).Done():
-			case <-time.After(engine.DrainGrace):
+			case <-time.After(progress.DrainGrace):
 			}
 		}
 		if m.awaitSettled(rank); m.lifetime(rank).Err() != nil || m.Route(rank).Address != "" {
 			return
 		}
-		report := m.engine.Break
+		verdict := proto.MayBeAlive
 		if refused && m.sameHost(rank) { // between hosts, a firewall may have refused
-			report = m.engine.Vanished
+			verdict = proto.Vanished
 		}
-		report(rank, fmt.Errorf("rank %d cannot reach it on %s: %w", m.job.Rank, m.world.Directory[rank].Hostname, err))
+		m.engine.Drain(rank, verdict, fmt.Errorf("rank %d cannot reach it on %s: %w", m.job.Rank, m.world.Directory[rank].Hostname, err))
 	})
 }
 
@@ -113,11 +114,11 @@ func (m *Mesh) settle(conn net.Conn, rank, via int) (err error) {
 	m.countSettling(rank, 1)
 	defer m.countSettling(rank, -1)
 	defer closeWith(m.ctx, conn)()
-	defer context.AfterFunc(m.lifetime(rank), func() { _ = conn.SetDeadline(time.Now().Add(engine.DrainGrace)) })()
+	defer context.AfterFunc(m.lifetime(rank), func() { _ = conn.SetDeadline(time.Now().Add(progress.DrainGrace)) })()
 	if isLocal(conn) != m.shares(rank) {
 		return errors.New("the two ranks disagree on whether they share memory")
 	}
-	var link engine.Link
+	var link progress.Link
 	if m.job.Rank < rank {
 		link, err = m.decide(conn, rank)
 	} else {
@@ -126,11 +127,11 @@ func (m *Mesh) settle(conn net.Conn, rank, via int) (err error) {
 	if link == nil {
 		return err
 	}
-	route, path := Route{Address: conn.RemoteAddr().String(), Via: via, Cards: 1}, engine.Direct
+	route, path := Route{Address: conn.RemoteAddr().String(), Via: via, Cards: 1}, proto.Direct
 	if m.shares(rank) {
 		route.Address, route.Cards = "shared memory", 0
 	} else if via != Direct {
-		path = engine.Relayed
+		path = proto.Relayed
 	}
 	m.mu.Lock()
 	route.Cards += m.peer(rank).route.Cards // a rail may have got here first
@@ -152,7 +153,7 @@ func (r Route) String() string {
 }
 
 // decide is the lower rank's part.
-func (m *Mesh) decide(conn net.Conn, rank int) (engine.Link, error) {
+func (m *Mesh) decide(conn net.Conn, rank int) (progress.Link, error) {
 	m.mu.Lock()
 	p := m.peer(rank)
 	taken := p.linked
@@ -182,7 +183,7 @@ func (m *Mesh) decide(conn net.Conn, rank int) (engine.Link, error) {
 }
 
 // offer opens the lower rank's end of a link, and tells the higher rank to keep the connection.
-func (m *Mesh) offer(conn net.Conn, rank int) (link engine.Link, err error) {
+func (m *Mesh) offer(conn net.Conn, rank int) (link progress.Link, err error) {
 	var segment *os.File
 	if m.shares(rank) {
 		m.offering.Lock()
@@ -226,7 +227,7 @@ func say(conn net.Conn, word byte) error {
 }
 
 // obey is the higher rank's part.
-func (m *Mesh) obey(conn net.Conn) (engine.Link, error) {
+func (m *Mesh) obey(conn net.Conn) (progress.Link, error) {
 	verdict, segment := hearVerdict(conn)
 	defer func() { _ = segment.Close() }()
 	switch {
@@ -291,7 +292,7 @@ func hearVerdict(conn net.Conn) (verdict byte, segment *os.File) {
 }
 
 // open makes a link on a copy of the connection's descriptor.
-func (m *Mesh) open(conn net.Conn, segment *os.File, first bool) (engine.Link, error) {
+func (m *Mesh) open(conn net.Conn, segment *os.File, first bool) (progress.Link, error) {
 	fd, err := sock.Duplicate(conn)
 	if err != nil {
 		return nil, err

@@ -13,8 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mpiwire/mpiwire/bootstrap"
-	"github.com/mpiwire/mpiwire/internal/engine"
 	"github.com/mpiwire/mpiwire/internal/handshake"
+	"github.com/mpiwire/mpiwire/internal/progress"
+	"github.com/mpiwire/mpiwire/internal/proto"
 	"github.com/mpiwire/mpiwire/sock"
 )
 
@@ -27,7 +28,7 @@ type Mesh struct {
 
 	world      *bootstrap.World
 	localRanks int
-	engine     *engine.Engine
+	engine     *progress.Engine
 	adopt      func(rank int, conn net.Conn)
 	server     *handshake.Server
 	staging    bytebufferpool.Pool
@@ -71,7 +72,7 @@ func New(job *bootstrap.Job) *Mesh {
 }
 
 // Start accepts connections. Links go to the engine, and control connections to adopt.
-func (m *Mesh) Start(world *bootstrap.World, e *engine.Engine, adopt func(rank int, conn net.Conn)) {
+func (m *Mesh) Start(world *bootstrap.World, e *progress.Engine, adopt func(rank int, conn net.Conn)) {
 	m.world, m.engine, m.adopt = world, e, adopt
 	m.localRanks = world.Directory.LocalRanks(m.job.Rank)
 	m.server = &handshake.Server{
@@ -147,7 +148,7 @@ func (m *Mesh) accepted(conn net.Conn, hello handshake.Hello, via int) {
 		}
 	case purpose == handshake.Link:
 		if err := m.settle(conn, rank, via); err != nil && !errors.Is(err, errRedial) {
-			m.engine.Break(rank, err)
+			m.engine.Drain(rank, proto.MayBeAlive, err)
 		} else if err != nil && m.job.Rank < rank {
 			m.Connect(rank) // we may have dropped others in favour of this one
 		}
@@ -182,9 +183,9 @@ func (m *Mesh) Died(rank int, cause error) {
 	}
 	m.mu.Unlock()
 	m.awaitSettled(rank) // a link that is being settled may hold its last messages
-	m.engine.Died(rank, cause)
+	m.engine.Drain(rank, proto.Dead, cause)
 	for _, other := range stranded {
-		m.engine.Break(other, relayDied(rank))
+		m.engine.Drain(other, proto.MayBeAlive, relayDied(rank))
 	}
 }
 

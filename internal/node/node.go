@@ -1,4 +1,4 @@
-// Package node puts one rank together from bootstrap, the mesh, control and the engine,
+// Package node puts one rank together from bootstrap, the mesh, the roster and the engine,
 // and takes it apart again. It touches nothing that belongs to the whole process.
 package node
 
@@ -11,10 +11,11 @@ import (
 	"sync"
 
 	"github.com/mpiwire/mpiwire/bootstrap"
-	"github.com/mpiwire/mpiwire/internal/control"
-	"github.com/mpiwire/mpiwire/internal/engine"
 	"github.com/mpiwire/mpiwire/internal/handshake"
+	"github.com/mpiwire/mpiwire/internal/member"
 	"github.com/mpiwire/mpiwire/internal/mesh"
+	"github.com/mpiwire/mpiwire/internal/progress"
+	"github.com/mpiwire/mpiwire/internal/proto"
 	"github.com/mpiwire/mpiwire/shmq"
 )
 
@@ -40,13 +41,19 @@ func (e *AbortError) Error() string {
 type Node struct {
 	Job       *bootstrap.Job
 	Directory bootstrap.Directory
-	Engine    *engine.Engine
+	Engine    *progress.Engine
 	Mesh      *mesh.Mesh
 
 	host    Host
-	control *control.Control
+	roster  *member.Roster
 	closing sync.Once
 }
+
+// World is a rank's communicator of all ranks, as package device makes it.
+type World interface{ Finalize() error }
+
+// NewWorld is set by package device, so that devicetest can use it and programs do not see it.
+var NewWorld func(*Node) World
 
 // Start joins the job.
 func Start(job *bootstrap.Job, host Host) (*Node, error) {
@@ -68,25 +75,25 @@ func (n *Node) start() error {
 		return err
 	}
 	n.Directory = world.Directory
-	if n.Engine, err = engine.New(n.engineConfig()); err != nil {
+	if n.Engine, err = progress.New(n.engineConfig()); err != nil {
 		for _, conn := range world.Control {
 			_ = conn.Close()
 		}
 		return err
 	}
-	n.control = control.New(control.Config{
+	n.roster = member.New(member.Config{
 		Rank: job.Rank, Size: job.Size, Liveness: job.Liveness,
 		Dial: n.dial, Died: n.Mesh.Died, Aborted: n.aborted, GaveUp: n.Engine.EndContext, Alone: n.Engine.Alone,
 	})
-	n.Mesh.Start(world, n.Engine, n.control.Adopt)
+	n.Mesh.Start(world, n.Engine, n.roster.Adopt)
 	for rank, conn := range world.Control {
-		n.control.Adopt(rank, conn)
+		n.roster.Adopt(rank, conn)
 	}
 	job.Log.Debug("joined the job")
 	return nil
 }
 
-func (n *Node) engineConfig() engine.Config {
+func (n *Node) engineConfig() progress.Config {
 	job, directory := n.Job, n.Directory
 	shared, rivals, warned := make([]bool, job.Size), 0, false
 	for rank, contact := range directory {
@@ -100,11 +107,11 @@ func (n *Node) engineConfig() engine.Config {
 				rank, contact.Hostname, job.Shm.Low, job.Shm.High))
 		}
 	}
-	return engine.Config{
-		Rank: job.Rank, Shared: shared, Dial: n.Mesh.Connect, GaveUp: func(ending engine.Ending) { n.control.GiveUp(ending) },
+	return progress.Config{
+		Rank: job.Rank, Shared: shared, Dial: n.Mesh.Connect, GaveUp: func(ending proto.Ending) { n.roster.GiveUp(ending) },
 		Crowded: rivals > runtime.NumCPU(), InProcess: n.host.InProcess, RingSize: shmq.BulkSizeFor(directory.LocalRanks(job.Rank)),
 		NoSingleCopy: job.NoSingleCopy, PreferSingleCopy: job.PreferSingleCopy,
-		Sync: job.Sync, Stall: job.Stall, Warn: job.Warn, Log: job.Log,
+		Sync: job.Sync, Stall: job.Stall, Warn: job.Warn,
 	}
 }
 
@@ -120,10 +127,10 @@ func (n *Node) aborted(rank, code int) {
 
 // Finalize leaves the job together with the other ranks.
 func (n *Node) Finalize() error {
-	if err := n.Engine.Leave(engine.ErrFinalized); err != nil {
+	if err := n.Engine.Leave(proto.ErrFinalized); err != nil {
 		return err
 	}
-	n.control.Barrier()
+	n.roster.Barrier()
 	err := n.Engine.HangUp()
 	n.Close()
 	if n.host.Finalized != nil {
@@ -134,15 +141,15 @@ func (n *Node) Finalize() error {
 
 // Abort ends the job. It does not return.
 func (n *Node) Abort(code int) {
-	n.control.Abort(code)
+	n.roster.Abort(code)
 	n.host.Exit(code)
 }
 
 // Close releases everything at once. Before the barrier, the other ranks take that for a death.
 func (n *Node) Close() {
 	n.closing.Do(func() {
-		n.control.Close()
-		n.Engine.Close(engine.ErrFinalized)
+		n.roster.Close()
+		n.Engine.Close(proto.ErrFinalized)
 		n.Mesh.Close()
 	})
 }

@@ -8,7 +8,7 @@ import (
 
 // Version covers the handshake, the frames, the segment layout and encoded values.
 // Ranks of different versions refuse each other.
-const Version = 4
+const Version = 5
 
 // MaxPayload bounds a frame, so that no frame holds a link for long.
 const MaxPayload = 1 << 20

@@ -1,7 +1,0 @@
-//go:build !race
-
-package engine
-
-func raceRelease() {}
-
-func raceAcquire() {}

@@ -1,0 +1,272 @@
+package progress
+
+import (
+	"runtime"
+
+	"github.com/mpiwire/mpiwire/internal/cpu"
+	"github.com/mpiwire/mpiwire/internal/proto"
+)
+
+// Only the waiter that has the poller's role reads links, or anyone while none has.
+
+const (
+	// briefLooks is how often a call looks at its ring, a PAUSE apart, before it becomes a waiter.
+	// With AnySource it looks less often, since it keeps the other rings waiting.
+	briefLooks, wildLooks = 40, 12
+	// triesPerPass is how many calls may be served by their own ring before one looks at all else.
+	triesPerPass = 32
+	// pollEvery is how many passes and tries may go by without asking the poller, so that a flood on one
+	// link starves no other.
+	pollEvery = 512
+
+	// spinLimit is for how many rounds a waiter polls quiet links. Waking a sleeper costs tens of
+	// microseconds, so after this long it adds only a few percent.
+	spinLimit = 500
+	// After yieldAfter, a spinner offers its processor: the peer may be waiting for that very one.
+	yieldAfter = 10
+	// goschedEvery lets the rank's other goroutines run when there is one processor. It is rare
+	// because with more, each Gosched wakes a thread.
+	goschedEvery = 200
+	// The same for a caller's own loop of Test or Iprobe, which takes about 30 ns a call.
+	pollsPerYield, pollsPerGosched = 1 << 10, 1 << 13
+
+	// peeksPerRound is how many looks at links make a round, of about a microsecond.
+	peeksPerRound  = 32
+	socketPeekCost = 8
+	// maxWakes is how often a waiter wakes others before it leaves the polling to them.
+	maxWakes = 64
+)
+
+// poll reads one link.
+func (e *Engine) poll(l *link) bool {
+	if !e.worker.Poll(l.lane, l.ring != nil) {
+		return false
+	}
+	l.used, e.latest = true, l
+	return true
+}
+
+// tryPoll gives a request a moment to complete through the ring that it is likeliest to.
+// It keeps the lock, so it needs neither a waiter nor the poller's role.
+func (e *Engine) tryPoll(r *proto.Request, looks int) {
+	if e.polling || e.closing || r.PeerIsBusy() {
+		return
+	}
+	e.stopWatching()
+	source := r.Peer()
+	l := e.likely(source)
+	if l == nil || l.ring == nil {
+		return
+	}
+	among := source == anyRank && len(e.rings) > 1
+	if among {
+		looks = min(looks, wildLooks)
+	}
+	if e.pollDebt++; among || e.pollDebt%triesPerPass == 0 || !e.active.Load() {
+		e.passOver(l)
+		l.used = true
+		e.ageRings(triesPerPass)
+	}
+	for frames := 0; frames < 4 && !r.Complete() && !l.closed && l.ring.Await(e.crowd.looks(looks)); frames++ {
+		e.poll(l)
+	}
+}
+
+// A goroutine that selects on Done is woken by the background, which takes microseconds. So Done
+// polls for about as long first, but only now and then once that has stopped paying.
+const doneLooks, maxDoneMisses, doneRetry = 400, 4, 16
+
+func (e *Engine) tryBeforeSelecting(r *proto.Request) {
+	if e.doneMisses < maxDoneMisses || e.doneMisses%doneRetry == 0 {
+		e.tryPoll(r, doneLooks)
+	}
+	if e.doneMisses++; r.Complete() {
+		e.doneMisses = 0
+	}
+}
+
+// pass looks at every polled ring, the likely link if that is a socket, and the output that waits.
+// It reports whether anything has moved.
+func (e *Engine) pass(likely *link) (moved bool) {
+	if likely != nil && likely.ring == nil && !likely.closed {
+		moved = e.poll(likely)
+	}
+	return e.passOver(nil) || moved
+}
+
+// passOver leaves one ring out, since a look at it could take a line from under the peer's reply.
+func (e *Engine) passOver(skipped *link) (moved bool) {
+	if e.worker.Gathering() {
+		e.worker.Flush() // for another goroutine
+		moved = true
+	}
+	for _, l := range e.rings {
+		if l != skipped && !l.closed && l.ring.Ready() {
+			moved = e.poll(l) || moved
+		}
+	}
+	if e.worker.Busy() {
+		moved = e.worker.Push() || moved
+	}
+	e.age++
+	if e.pollDebt++; e.pollDebt >= pollEvery || !e.active.Load() {
+		moved = e.pollEvents() || moved
+	}
+	return moved
+}
+
+// pollEvents attends to the links that the poller reports.
+func (e *Engine) pollEvents() (moved bool) {
+	e.pollDebt = 0
+	e.active.Store(true)
+	for _, fd := range e.poller.Poll() {
+		if l := e.byDescriptor[fd]; l != nil {
+			if l.Notice(); l.ring != nil && !l.polled {
+				e.startPolling(l)
+			}
+			// A doorbell is news in itself: it has disarmed its ring, and may be for room.
+			moved = e.poll(l) || l.ring != nil || moved
+		}
+	}
+	for len(e.overdue) > 0 {
+		rank := e.overdue[0]
+		e.overdue, moved = e.overdue[1:], true
+		e.worker.Expire(rank, func(lane *proto.Lane) bool {
+			l := e.byDescriptor[lane.ID]
+			l.Notice()
+			return e.poll(l)
+		})
+	}
+	return moved
+}
+
+// ageRings is called where no ring has just been armed for a sleep.
+func (e *Engine) ageRings(passes int) {
+	if e.age += passes; e.age >= passesPerAge {
+		e.armIdleRings()
+	}
+}
+
+// dependsOnPoller reports whether a message from that source could come by a link that a pass does not read.
+func (e *Engine) dependsOnPoller(source int, likely *link) bool {
+	unread := e.sockets
+	if likely != nil && likely.ring == nil {
+		unread--
+	}
+	return unread > 0 || source == anyRank && e.armedRings > 0
+}
+
+// pollOnce is the progress that a call makes when it may not block. It may let go of the lock.
+func (e *Engine) pollOnce(source int) {
+	if !e.polling && !e.closing {
+		e.stopWatching()
+		e.ageRings(0)
+		l := e.likely(source)
+		onRing := source != anyRank && l != nil && l.ring != nil
+		if onRing && !e.crowd.present.Load() && l.ring.Look() && e.pollDebt%triesPerPass != 0 {
+			e.pollDebt++
+			e.poll(l)
+			return
+		}
+		if e.dependsOnPoller(source, l) && (!onRing || e.calls%8 == 0) {
+			e.pollDebt = pollEvery
+		}
+		if e.pass(l) {
+			return
+		}
+	}
+	// The caller is probably in a loop, and may be keeping out whoever it waits for.
+	if e.calls%pollsPerYield == 0 || e.crowd.present.Load() {
+		toGoroutines := e.calls%pollsPerGosched == 0
+		e.mu.Unlock()
+		e.giveWay(toGoroutines)
+		e.mu.Lock()
+	}
+}
+
+func (e *Engine) giveWay(toGoroutines bool) {
+	if toGoroutines || e.config.InProcess {
+		runtime.Gosched()
+	}
+	e.crowd.yield()
+}
+
+// spin polls until w is satisfied or should stop. quiet says that it stopped for want of traffic.
+func (e *Engine) spin(w *waiter) (quiet bool) {
+	var pace pacer
+	woke, wokeAtStart := e.woke, e.woke
+	for !e.closing {
+		e.ageRings(0)
+		moved := e.pass(e.likely(w.source))
+		if w.satisfied {
+			return false
+		}
+		if moved {
+			if e.woke-wokeAtStart > maxWakes {
+				return false
+			}
+			pace = pacer{}
+			e.mu.breathe()
+			continue
+		}
+		if w.source != anyRank && w.source != e.config.Rank && e.first[w.source] == nil {
+			return true // the goroutines that make the link need the processor
+		}
+		likely := e.likely(w.source)
+		rings, readied := e.rings, woke != e.woke || e.waking > 0
+		woke = e.woke
+		peeks := e.crowd.looks(peeksPerRound)
+		if e.worker.Busy() {
+			peeks = 1
+		}
+		e.mu.Unlock()
+		if readied {
+			runtime.Gosched() // they are queued behind us
+		}
+		found := peek(rings, likely, peeks)
+		patient := found || pace.rest(e, spinLimit)
+		e.mu.Lock()
+		if !patient {
+			return !w.satisfied
+		}
+		// Armed rings have others' business, which should not wait for the whole spin.
+		if !found && (e.dependsOnPoller(w.source, likely) || e.armedRings > 0 && pace.rounds%16 == 0) {
+			e.pollDebt = pollEvery
+		}
+	}
+	return true
+}
+
+// peek watches the links for a round, without the lock, and reports whether one is ready.
+func peek(rings []*link, likely *link, peeks int) bool {
+	onSocket := likely != nil && likely.ring == nil
+	if len(rings) == 1 && !onSocket {
+		return rings[0].ring.Await(peeks) || rings[0].ring.Ready()
+	}
+	for peeks > 0 {
+		for _, l := range rings {
+			if l.ring.Ready() {
+				return true
+			}
+		}
+		peeks -= 1 + len(rings)/8
+		if !onSocket {
+			cpu.Pause()
+		} else if peeks -= socketPeekCost; likely.Ready() {
+			return true
+		}
+	}
+	return false
+}
+
+// pacer spaces out the rounds of a poller that finds nothing. It counts rounds, of about a
+// microsecond each, and not the time: that spent in other ranks' time slices costs nothing.
+type pacer struct{ rounds int }
+
+// rest is called without the lock after an empty round. It reports false after limit rounds.
+func (p *pacer) rest(e *Engine, limit int) bool {
+	if p.rounds++; e.crowd.present.Load() || p.rounds >= yieldAfter {
+		e.giveWay(p.rounds%goschedEvery == 0)
+	}
+	return p.rounds < limit
+}

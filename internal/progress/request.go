@@ -1,0 +1,191 @@
+package progress
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/mpiwire/mpiwire/internal/proto"
+)
+
+var errTwoRanks = fmt.Errorf("%w: the requests belong to different ranks", proto.ErrInvalid)
+
+// Request is the caller's handle on a request.
+type Request struct {
+	engine *Engine
+	r      *proto.Request
+	serial uint64
+}
+
+func (e *Engine) handle(r *proto.Request) Request {
+	if e.uncollected++; !r.Complete() && !e.hurried.Load() && !r.InCollective() {
+		e.hurry()
+	}
+	return Request{e, r, r.Serial()}
+}
+
+// live reports whether the caller may collect the request. One that another goroutine
+// is waiting for is as good as spent.
+func (h Request) live() bool {
+	return h.r.Serial() == h.serial && (h.r.Watcher == nil || h.r.Watcher.(*watch).waiter == nil)
+}
+
+// finish waits for a request, which ctx may cancel, and collects it.
+func (e *Engine) finish(r *proto.Request, ctx context.Context, call string) (proto.Status, error) {
+	e.beginCall()
+	if !r.Complete() {
+		e.tryPoll(r, briefLooks)
+	}
+	if ctx != nil && (!r.Complete() || !r.Succeeded()) {
+		e.bind(r, ctx)
+	}
+	if !r.Complete() {
+		e.waitFor(r, call)
+	}
+	return e.collect(r)
+}
+
+// beginCall opens every call that polls or waits.
+func (e *Engine) beginCall() {
+	e.calls++
+	e.worker.Flush()
+}
+
+func (e *Engine) collect(r *proto.Request) (proto.Status, error) {
+	if r.Watcher != nil {
+		e.unwatch(r)
+	}
+	return e.worker.Collect(r)
+}
+
+// Wait blocks until the request is complete, and collects its result.
+func (h Request) Wait() (st proto.Status, err error) {
+	e := h.engine
+	if e == nil {
+		return st, nil
+	}
+	if e.mu.Lock(); h.live() {
+		e.uncollected--
+		st, err = e.finish(h.r, nil, "Wait")
+	} else {
+		err = ErrSpent
+	}
+	e.mu.Unlock()
+	return st, err
+}
+
+// Test collects the result if the request is complete.
+func (h Request) Test() (st proto.Status, done bool, err error) {
+	e := h.engine
+	if e == nil {
+		return st, true, nil
+	}
+	e.mu.Lock()
+	if e.beginCall(); h.live() && !h.r.Complete() {
+		e.pollOnce(h.r.Peer())
+	}
+	if !h.live() {
+		done, err = true, ErrSpent
+	} else if done = h.r.Complete(); done {
+		e.uncollected--
+		st, err = e.collect(h.r)
+	}
+	e.mu.Unlock()
+	return st, done, err
+}
+
+var closed = func() chan struct{} {
+	c := make(chan struct{})
+	close(c)
+	return c
+}()
+
+// Done returns a channel that is closed when the request is complete.
+func (h Request) Done() <-chan struct{} {
+	e, r := h.engine, h.r
+	if e == nil {
+		return closed
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.beginCall(); h.live() && !r.Complete() && e.selected == 0 {
+		e.tryBeforeSelecting(r)
+	}
+	if r.Serial() != h.serial || r.Complete() {
+		return closed
+	}
+	w := e.watchOf(r)
+	if w.done == nil {
+		w.done = make(chan struct{})
+		e.selected++
+	}
+	e.summon()
+	return w.done
+}
+
+// Cancel ends a receive that has not been matched.
+func (h Request) Cancel() {
+	if e := h.engine; e != nil {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		if h.r.Serial() == h.serial {
+			e.worker.Cancel(h.r, proto.ErrCanceled)
+		}
+	}
+}
+
+// WaitAll waits for every request, and joins their errors.
+func WaitAll(handles []Request) error {
+	e := anyOf(handles).engine
+	if e == nil {
+		return nil
+	}
+	e.mu.Lock()
+	e.beginCall()
+	err := e.collectAll(handles)
+	e.mu.Unlock()
+	return err
+}
+
+// collectAll takes the requests in order. The later ones move on while it waits for one.
+func (e *Engine) collectAll(handles []Request) error {
+	var errs []error
+	for _, h := range handles {
+		switch r := h.r; {
+		case h.engine == nil:
+		case h.engine != e:
+			errs = append(errs, errTwoRanks)
+		case !h.live():
+			errs = append(errs, ErrSpent)
+		case r.Complete() && r.Succeeded() && r.Watcher == nil:
+			e.uncollected--
+			e.worker.Free(r)
+		default:
+			e.uncollected--
+			if _, err := e.finish(r, nil, "WaitAll"); err != nil {
+				errs = append(errs, err)
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// TestAll is WaitAll if that would not wait, and otherwise collects nothing.
+func TestAll(handles []Request) (bool, error) {
+	e := anyOf(handles).engine
+	if e == nil {
+		return true, nil
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.beginCall()
+	pending := func(h Request) bool { return h.engine == e && h.live() && !h.r.Complete() }
+	if i := slices.IndexFunc(handles, pending); i >= 0 {
+		// The poll may let go of the lock, so every handle is looked at again.
+		if e.pollOnce(handles[i].r.Peer()); pending(handles[i]) || slices.ContainsFunc(handles, pending) {
+			return false, nil
+		}
+	}
+	return true, e.collectAll(handles)
+}
