@@ -87,9 +87,9 @@ func (o *options) run(rows []*row) error {
 	if len(contenders) == 1 {
 		fmt.Println("No other MPI library is in this run, so these are mpiwire's own figures. bench/install-peers installs four.")
 	}
-	err = measure(rows, contenders, o.rounds)
+	rows, err = measure(rows, contenders, o.rounds)
 	// A failure late in a long run leaves the rows before it worth having.
-	if rows = slices.DeleteFunc(rows, func(r *row) bool { return r.Samples[ours] == nil }); len(rows) == 0 {
+	if len(rows) == 0 {
 		return err
 	}
 	return errors.Join(err, o.report(rows, contenders))

@@ -18,6 +18,8 @@ const (
 	launchLimit = time.Minute
 	// A peer that takes this many times our time in every row is not the best, and gets one turn.
 	hopeless = 30
+	// returnProbes take a few seconds.
+	returnProbes = 200
 )
 
 // placement holds the turns taken while the processors were at one distance from each other.
@@ -36,7 +38,8 @@ type runner struct {
 }
 
 // measure gives the contenders turns at each job, back to back, so that they see the same machine.
-func measure(rows []*row, contenders []contender, rounds int) error {
+// It returns the rows that it has measured: twice, if the machine has offered two placements.
+func measure(rows []*row, contenders []contender, rounds int) (measured []*row, err error) {
 	for _, batch := range split(rows, func(a, b *row) bool { return a.job == b.job }) {
 		fmt.Fprintf(os.Stderr, "%s/%s\n", batch[0].Suite, batch[0].Name)
 		var runners []runner
@@ -45,29 +48,44 @@ func measure(rows []*row, contenders []contender, rounds int) error {
 				runners = append(runners, runner{c.name, c.run})
 			}
 		}
-		p, err := takeTurns(batch, append(runners, runner{floor, measureFloors}), rounds, cacheLineTime)
+		if base := batch[0].Baseline; base != "" {
+			runners = append(runners, runner{plain, func([]*row) ([]float64, error) {
+				return contenders[0].run([]*row{{job: shm(base), Size: batch[0].Size}})
+			}})
+		}
+		placements, err := takeTurns(batch, append(runners, runner{floor, measureFloors}), rounds, cacheLineTime)
 		if err != nil {
-			return err
+			return measured, err
 		}
 		for i, r := range batch {
-			r.Line = p.line
-			for name, turns := range p.turns {
-				for _, turn := range turns {
-					if turn[i] > 0 {
-						r.Samples[name] = append(r.Samples[name], turn[i])
-					}
-				}
+			for nth, p := range placements {
+				measured = append(measured, p.fill(*r, i, nth > 0))
 			}
 		}
 	}
-	return nil
+	return measured, nil
 }
 
-// takeTurns returns the first placement in which every runner has had its rounds. Ours runs first.
-func takeTurns(batch []*row, runners []runner, rounds int, probe func() float64) (*placement, error) {
-	var placements []*placement
+// fill gives a copy of the batch's row i its samples.
+func (p *placement) fill(r row, i int, again bool) *row {
+	r.Line, r.Again, r.Samples = p.line, again, map[string][]float64{}
+	for name, turns := range p.turns {
+		for _, turn := range turns {
+			if turn[i] > 0 {
+				r.Samples[name] = append(r.Samples[name], turn[i])
+			}
+		}
+	}
+	return &r
+}
+
+// takeTurns returns the placements in which every runner has had its rounds. Ours runs first.
+// When one is complete, it waits a little for the machine to return to another that has been begun.
+func takeTurns(batch []*row, runners []runner, rounds int, probe func() float64) ([]*placement, error) {
+	var placements, complete []*placement
+	probesLeft := returnProbes
 	patience := 4 * rounds * len(runners) // after that many turns, the machine is too restless to wait for
-	for line := probe(); ; patience-- {
+	for line := probe(); complete == nil || patience > 0; {
 		i := slices.IndexFunc(placements, func(p *placement) bool { return p.has(line) || patience < 0 })
 		if i < 0 {
 			i, placements = len(placements), append(placements, &placement{line, map[string][][]float64{}})
@@ -75,8 +93,16 @@ func takeTurns(batch []*row, runners []runner, rounds int, probe func() float64)
 		p := placements[i]
 		next := slices.MinFunc(runners, func(a, b runner) int { return p.done(a.name, rounds) - p.done(b.name, rounds) })
 		if p.done(next.name, rounds) == rounds {
-			return p, nil
+			if !slices.Contains(complete, p) {
+				complete = append(complete, p)
+			}
+			if probesLeft--; probesLeft == 0 || len(complete) == len(placements) {
+				break
+			}
+			line = probe()
+			continue
 		}
+		patience--
 		turn, err := next.run(batch)
 		if line = probe(); err == nil && (p.has(line) || patience < 0 || p.isHopeless(turn)) {
 			p.turns[next.name] = append(p.turns[next.name], turn)
@@ -86,10 +112,11 @@ func takeTurns(batch []*row, runners []runner, rounds int, probe func() float64)
 			fmt.Fprintln(os.Stderr, err)
 			runners = slices.DeleteFunc(runners, func(r runner) bool { return r.name == next.name })
 		}
-		if patience == 0 {
+		if patience == 0 && complete == nil {
 			fmt.Fprintln(os.Stderr, "the processors keep moving, so these rows mix placements")
 		}
 	}
+	return complete, nil
 }
 
 // done is how many of its rounds a runner has behind it.

@@ -27,7 +27,7 @@ func spread(samples []float64) float64 {
 // best returns the peer with the lowest median, and that median over ours. With no peer, the ratio is 0.
 func (r *row) best() (peer string, ratio float64) {
 	for name, samples := range r.Samples {
-		if name != ours && name != floor && (peer == "" || median(samples) < median(r.Samples[peer])) {
+		if name != ours && name != floor && name != plain && (peer == "" || median(samples) < median(r.Samples[peer])) {
 			peer = name
 		}
 	}
@@ -57,7 +57,7 @@ func cells(rows []*row, contenders []contender) [][]string {
 	for _, c := range contenders[1:] {
 		heading = append(heading, c.name)
 	}
-	table := [][]string{append(heading, "bare socket", "cache line", "best peer", "ratio", "target")}
+	table := [][]string{append(heading, "bare socket", "cache line", "best peer", "ratio", plain, "times that", "target")}
 	for _, r := range rows {
 		line := []string{r.Name, microseconds(r.Samples[ours]), fmt.Sprintf("±%.0f%%", spread(r.Samples[ours]))}
 		for _, c := range contenders[1:] {
@@ -73,7 +73,15 @@ func cells(rows []*row, contenders []contender) [][]string {
 				target = fmt.Sprintf("%.3g", r.Target)
 			}
 		}
-		table = append(table, append(line, microseconds(r.Samples[floor]), microseconds([]float64{r.Line}), peer, ratioText, target))
+		var slowdown string
+		if r.Baseline != "" {
+			times := median(r.Samples[ours]) / median(r.Samples[plain])
+			if slowdown = fmt.Sprintf("%.2f", times); r.Target > 0 {
+				target = fmt.Sprintf("%.3g", r.Target) + map[bool]string{true: " missed"}[math.Round(times*100) > math.Round(r.Target*100)]
+			}
+		}
+		table = append(table, append(line, microseconds(r.Samples[floor]), microseconds([]float64{r.Line}),
+			peer, ratioText, microseconds(r.Samples[plain]), slowdown, target))
 	}
 	for column := len(table[0]) - 1; column >= 0; column-- {
 		if !slices.ContainsFunc(table[1:], func(line []string) bool { return line[column] != "" }) {
@@ -91,7 +99,7 @@ func summary(rows []*row) string {
 	met, aimed := 0, 0
 	for _, r := range rows {
 		_, ratio := r.best()
-		if ratio == 0 {
+		if ratio == 0 || r.Again {
 			continue
 		}
 		logs[0], counts[0] = logs[0]+math.Log(ratio), counts[0]+1
@@ -137,7 +145,7 @@ func (o *options) report(rows []*row, contenders []contender) (err error) {
 		err = errors.Join(err, failure, os.WriteFile(o.json, encoded, 0o666))
 	}
 	if o.chart != "" {
-		err = errors.Join(err, drawChart(o.chart, rows))
+		err = errors.Join(err, drawChart(o.chart, slices.DeleteFunc(rows, func(r *row) bool { return r.Again })))
 	}
 	return err
 }

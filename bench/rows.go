@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -13,6 +14,7 @@ const (
 
 	ours    = "mpiwire"
 	floor   = "floor"
+	plain   = "plain"
 	startup = "startup"
 )
 
@@ -23,6 +25,8 @@ type job struct {
 	TCP      bool   `json:"tcp"`
 	ShmGroup int    `json:"shm_group,omitempty"`
 	Own      bool   `json:"-"` // it has no twin
+	// Baseline is the workload of ours, on two ranks, that it is compared with. The target is then an upper limit.
+	Baseline string `json:"baseline,omitempty"`
 }
 
 // row is one line of the results.
@@ -32,8 +36,9 @@ type row struct {
 	job
 	Size    int                  `json:"size"`
 	Target  float64              `json:"target,omitempty"`
-	Line    float64              `json:"cache_line_nanoseconds"` // while it was measured
-	Samples map[string][]float64 `json:"nanoseconds"`            // by contender, then round
+	Line    float64              `json:"cache_line_nanoseconds"`     // while it was measured
+	Again   bool                 `json:"second_placement,omitempty"` // the row before is the same, at another distance
+	Samples map[string][]float64 `json:"nanoseconds"`                // by contender, then round
 }
 
 func (r *row) spec() string { return fmt.Sprintf("%s:%d", r.Workload, r.Size) }
@@ -53,7 +58,7 @@ type table struct {
 func (t *table) add(name string, j job, sizes ...sized) {
 	for _, s := range sizes {
 		t.rows = append(t.rows, &row{
-			Suite: t.suite, job: j, Size: s.size, Target: s.target, Samples: map[string][]float64{},
+			Suite: t.suite, job: j, Size: s.size, Target: s.target,
 			Name: strings.NewReplacer("{size}", cli.Bytes(s.size), "{count}", fmt.Sprint(s.size)).Replace(name),
 		})
 	}
@@ -64,6 +69,7 @@ func allRows() []*row {
 	t.addCore()
 	t.addCollectives()
 	t.addVariants()
+	t.addStates()
 	t.addCalls()
 	return t.rows
 }
@@ -80,11 +86,11 @@ func (t *table) addCore() {
 		}
 		return sizes
 	}
-	t.add("shm bounce {size}", shm("bounce"), standard(2, 1.3, 1.1, 1, 2, 2)...)
-	t.add("shm touched {size}", shm("touched"), standard(2, 1.3, 1.1, 1, 1.1, 1.25)...)
-	t.add("shm stream {size}", shm("stream"), standard(2, 2, 1.2, 1.5, 1.5)...)
+	t.add("shm bounce {size}", shm("bounce"), standard(1.5, 1.3, 1.1, 1, 2, 2)...)
+	t.add("shm touched {size}", shm("touched"), standard(1.5, 1.3, 1.1, 1, 1.1, 1.25)...)
+	t.add("shm stream {size}", shm("stream"), standard(1.7, 1.5, 1.2, 1.5, 1.5)...)
 	t.add("shm exchange {size}", shm("exchange"), sized{8, 1.5}, sized{4 * kib, 1.1}, sized{mib, 1})
-	t.add("tcp bounce {size}", tcp("bounce"), standard(1.05, 1.05, 1.05, 1, 1, 1)...)
+	t.add("tcp bounce {size}", tcp("bounce"), standard(1.1, 1.1, 1.1, 1, 1, 1)...)
 	t.add("tcp stream {size}", tcp("stream"), standard(10, 8, 4, 1, 1)...)
 	t.add("match {count} receives", shm("match"), sized{10_000, 2})
 	t.add("ring of 8", job{Workload: "ring", Ranks: 8}, sized{8, 1})
@@ -126,16 +132,39 @@ func (t *table) addVariants() {
 	t.add("shm ssend {size}", shm("ssend"), at(8, 64*kib)...)
 }
 
+var receivingCalls = [][2]string{
+	{"wait", "Irecv and Wait"}, {"test", "Irecv and Test"}, {"probe", "Probe"}, {"iprobe", "Iprobe"}, {"recvappend", "RecvAppend"},
+}
+
+// addStates times 8 bytes in states that a real program is in, against the plain case.
+func (t *table) addStates() {
+	t.suite = "states"
+	add := func(name string, j job, limit float64) {
+		j.Own, j.Ranks, j.Baseline = true, max(j.Ranks, 2), cmp.Or(j.Baseline, "bounce")
+		t.add(name, j, sized{8, limit})
+	}
+	add("beside a pending AnySource receive", job{Workload: "besidewildcard"}, 1.15)
+	add("beside two TCP peers", job{Workload: "besidepeers", Ranks: 4, ShmGroup: 2}, 1.15)
+	add("beside 64 idle local peers", job{Workload: "besidepeers", Ranks: 66}, 1.15)
+	add("beside a backlog to another rank", job{Workload: "besidebacklog", Ranks: 3}, 1.15)
+	add("after a death", job{Workload: "afterdeath", Ranks: 3}, 1.15)
+	add("after a failed collective", job{Workload: "afterfailure"}, 1.15)
+	add("with AnySource, among three peers", job{Workload: "amongpeers", Ranks: 4}, 1.15)
+	for _, call := range receivingCalls {
+		add("with "+call[1], job{Workload: call[0]}, 1.5)
+	}
+	add("stream from four goroutines", job{Workload: "goroutines", Baseline: "stream"}, 1.5)
+}
+
 func (t *table) addCalls() {
 	t.suite = "calls"
 	own := func(workload string) job { return job{Workload: workload, Ranks: 2, Own: true} }
-	t.add("bounce {size} beside two TCP peers", job{Workload: "besidetcp", Ranks: 4, ShmGroup: 2, Own: true}, at(8)...)
-	t.add("stream {size} from four goroutines", own("goroutines"), at(8)...)
-	for _, call := range [][2]string{
-		{"probe", "Probe"}, {"iprobe", "Iprobe"}, {"recvappend", "RecvAppend"}, {"test", "Test"},
-		{"done", "Done"}, {"context", "a new context"}, {"fresh", "Recv into a new slice"}, {"value", "SendValue"},
-	} {
+	for _, call := range [][2]string{{"context", "a new context"}, {"fresh", "Recv into a new slice"}, {"value", "SendValue"}} {
 		t.add("bounce {size} with "+call[1], own(call[0]), at(8, mib)...)
+	}
+	t.add("bounce {size} with Done", own("done"), at(8, mib)...)
+	for _, call := range receivingCalls {
+		t.add("bounce {size} with "+call[1], own(call[0]), at(mib)...)
 	}
 	t.add("bounce of a small struct with SendValue", own("struct"), at(0)...)
 	t.add("Split", own("split"), at(0)...)

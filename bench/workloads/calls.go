@@ -30,6 +30,7 @@ var ownCalls = map[string]workload{
 		r.out = make([]byte, r.size)
 		got(r.Recv(r.out, r.peer, 0))
 	}),
+	"wait": receiving(func(r *rank) { got(r.Irecv(r.out, r.peer, 0).Wait()) }),
 	"test": receiving(func(r *rank) {
 		for request, done := r.Irecv(r.out, r.peer, 0), false; !done; {
 			var err error
@@ -74,7 +75,6 @@ var ownCalls = map[string]workload{
 	"wildtag":    unexpected(func(int) (int, int) { return 0, device.AnyTag }),
 	"wildboth":   unexpected(func(int) (int, int) { return device.AnySource, device.AnyTag }),
 	"goroutines": goroutines,
-	"besidetcp":  besideTCP,
 }
 
 // receiving is bounce with another way to receive.
@@ -123,10 +123,4 @@ func goroutines(r *rank) (func(), int) {
 		}
 		all.Wait()
 	}, count * windows * window
-}
-
-// besideTCP is bounce between two ranks that have links to further ones.
-func besideTCP(r *rank) (func(), int) {
-	gathered(device.Alltoall(r.Comm, nil, r.parts()))
-	return r.bounce(0, r.peer)
 }

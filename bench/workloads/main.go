@@ -27,6 +27,7 @@ type rank struct {
 	out, in              []byte
 	requests             []device.Request
 	checksum             byte
+	tidyUp               func() // or nil
 }
 
 // workload makes a step, and says how many reported units one is.
@@ -37,17 +38,25 @@ func main() {
 		for _, spec := range os.Args[1:] {
 			name, digits, _ := strings.Cut(spec, ":")
 			size, err := strconv.Atoi(digits)
-			prepare, twinned := twinned[name]
-			if !twinned {
-				prepare = ownCalls[name]
+			var prepare workload
+			for _, table := range []map[string]workload{twinned, ownCalls, states} {
+				if table[name] != nil {
+					prepare = table[name]
+				}
 			}
 			if err != nil || prepare == nil {
 				return fmt.Errorf("%s is not NAME:SIZE of a workload", spec)
 			}
 			r := &rank{Comm: c, me: c.Rank(), peer: 1 - c.Rank(), size: size}
 			step, units := prepare(r)
+			if step == nil {
+				continue // it sits this one out
+			}
 			if seconds := r.measure(step) / float64(units); r.me == 0 {
 				fmt.Printf("result %s %.2f\n", spec, seconds*1e9)
+			}
+			if r.tidyUp != nil {
+				r.tidyUp()
 			}
 		}
 		return nil
