@@ -21,7 +21,9 @@ type reader struct {
 	slot      *slot  // the slot being read, until its bytes are consumed
 	unread    []byte // of that slot or its chunk
 	batch     []byte // the records that are left, if its chunk is a batch
+	batchSlot *slot  // the batch's; slot is nil meanwhile
 	record    int    // the size of the first of them
+	hasChunk  bool
 	bulkHeld  uint32 // the room that its chunk takes in the ring
 	tray      place  // of the frame's last chunk on a tray, or inRing
 	trayChunk int    // and its length
@@ -29,45 +31,65 @@ type reader struct {
 	err       error
 }
 
+// begun reports whether a slot has been found, and not consumed.
+func (r *reader) begun() bool { return r.slot != nil || len(r.batch) > 0 }
+
 func (r *reader) expect() { r.head, r.headMark = r.slotAt(r.slotsRead), r.lapMark(r.slotsRead) }
 
-// arrived returns the next slot, if the peer has published it.
-// The atomic loads order the stamp before the contents; partner: put.
-func (l *Link) arrived() *slot {
-	if s := l.inTurn(l.linesHeld.likely); s != nil {
-		return s
+// arrived reports whether the peer has published the next slot, which is then the one being read.
+// The atomic loads order the stamp before the contents; partner: Write.
+func (l *Link) arrived() bool {
+	s := l.inTurn(l.linesHeld.likely)
+	if s == nil {
+		if s = l.in.head; atomic.LoadUint32(&s.stamp) != l.in.seq|l.in.headMark {
+			if s = l.inTurn(l.linesHeld.likely ^ 1); s == nil {
+				return false
+			}
+		}
 	}
-	if atomic.LoadUint32(&l.in.head.stamp) == l.in.seq|l.in.headMark {
-		return l.in.head
-	}
-	return l.inTurn(l.linesHeld.likely ^ 1)
+	l.in.slot = s
+	return true
 }
 
 // Ready reports whether there is something to read.
-func (l *Link) Ready() bool { return l.in.slot != nil || l.arrived() != nil }
+func (l *Link) Ready() bool { return l.in.begun() || l.arrived() }
 
 // Peek shows the next frame, with its first chunk if it has several.
 func (l *Link) Peek() (wire.Header, []byte, bool) {
 	r := &l.in
-	if len(r.batch) > 0 {
-		return r.peekRecord()
-	}
-	s := l.arrived()
-	if s == nil || r.err != nil {
-		return wire.Header{}, nil, false
+	s := r.slot
+	if s == nil {
+		return l.peekAnew()
 	}
 	kindLen := atomic.LoadUint32(&s.kindLen)
 	h := wire.Header{Kind: wire.Kind(kindLen >> 24), Len: kindLen & (1<<24 - 1), Ref: s.ref, Arg: s.arg}
-	switch r.slot = s; {
-	case h.Len <= InlineSize:
-		return h, s.inline[:h.Len], true
+	if h.Len > InlineSize {
+		return l.peekChunk(h)
+	}
+	return h, s.inline[:h.Len], true
+}
+
+// peekAnew is for when neither Await nor Ready has found the slot.
+func (l *Link) peekAnew() (wire.Header, []byte, bool) {
+	if len(l.in.batch) > 0 {
+		return l.in.peekRecord()
+	}
+	if l.in.err != nil || !l.arrived() {
+		return wire.Header{}, nil, false
+	}
+	return l.Peek()
+}
+
+func (l *Link) peekChunk(h wire.Header) (wire.Header, []byte, bool) {
+	switch r := &l.in; {
 	case h.Len <= wire.MaxPayload:
-		r.unread = l.openChunk(s, int(h.Len))
+		r.unread = l.openChunk(r.slot, int(h.Len))
 		r.unarrived = int(h.Len) - len(r.unread)
 		return h, r.unread, r.err == nil
 	case h.Len == batchLength:
-		if r.batch = l.openChunk(s, batchBytes); r.err == nil {
+		if r.batch = l.openChunk(r.slot, batchBytes); r.err == nil {
 			cpu.Own(&r.batch[0], len(r.batch))
+			r.slot, r.batchSlot = nil, r.slot
 			return r.peekRecord()
 		}
 	default:
@@ -76,45 +98,29 @@ func (l *Link) Peek() (wire.Header, []byte, bool) {
 	return wire.Header{}, nil, false
 }
 
-// Consume passes the frame that Peek has shown whole.
-func (l *Link) Consume() {
-	r := &l.in
-	if len(r.batch) > 0 {
-		if r.batch = r.batch[r.record:]; len(r.batch) > 0 {
-			return
-		}
-	}
-	l.release()
-}
-
 // ReadInto copies as much of the payload as has arrived.
 func (l *Link) ReadInto(dst []byte) (read int) {
 	r := &l.in
-	for read < len(dst) && (r.slot != nil || l.nextChunk()) {
+	for read < len(dst) && (len(r.unread) > 0 || l.nextChunk()) {
 		n := cpu.Copy(dst[read:], r.unread)
 		read += n
 		if n < len(r.unread) {
 			r.unread = r.unread[n:]
 			break
 		}
-		l.release()
+		l.Consume()
 	}
 	return read
 }
 
 func (l *Link) nextChunk() bool {
 	r := &l.in
-	s := l.arrived()
-	if s == nil {
+	if r.slot == nil && !l.arrived() {
 		return false
 	}
-	chunk := l.openChunk(s, r.unarrived)
-	if chunk == nil {
-		return false
-	}
-	r.slot, r.unread = s, chunk
-	r.unarrived -= len(chunk)
-	return true
+	r.unread = l.openChunk(r.slot, r.unarrived)
+	r.unarrived -= len(r.unread)
+	return r.err == nil
 }
 
 // openChunk returns the chunk that a slot announces. If there can be no such chunk, it fails the link.
@@ -130,7 +136,7 @@ func (l *Link) openChunk(s *slot, longest int) []byte {
 		r.err = wire.Corrupt("chunk length", uint64(n))
 		return nil
 	}
-	if at == inRing {
+	if r.hasChunk = true; at == inRing {
 		r.bulkHeld = wholeLines(n)
 	} else if r.tray, r.trayChunk = at, n; n <= maxOwnedChunk {
 		cpu.Own(&space[0], n) // our reply will go there
@@ -138,13 +144,22 @@ func (l *Link) openChunk(s *slot, longest int) []byte {
 	return space[:n]
 }
 
-// release gives up the slot that was being read, and its chunk.
-func (l *Link) release() {
-	r, s := &l.in, l.in.slot
-	r.slot, r.seq = nil, r.seq+seqStep
+// Consume passes a record of a batch, or gives up the slot that was being read, and its chunk.
+func (l *Link) Consume() {
+	r := &l.in
+	s := r.slot
+	if s == nil {
+		if r.batch = r.batch[r.record:]; len(r.batch) > 0 {
+			return
+		}
+		s = r.batchSlot
+	}
+	r.slot, r.seq, r.rally.chunk = nil, r.seq+seqStep, 0
 	cpu.Publish(&l.wroteLast, 0)
 	if s != r.head {
-		l.gainLine(s)
+		if l.gainLine(s); !r.hasChunk {
+			return
+		}
 	} else {
 		if cpu.HasChiplets() {
 			// These processors fetch a line ahead for writing only if they have no copy of it.
@@ -154,11 +169,18 @@ func (l *Link) release() {
 		r.slotsRead, r.rally.length = r.slotsRead+1, 0
 		r.expect()
 	}
-	r.bulkRead, r.bulkHeld, r.rally.chunk = r.bulkRead+r.bulkHeld, 0, 0
-	if r.tray != inRing && r.unarrived == 0 {
-		l.traysHeld.gain(r.tray.tray())
-		l.warm[r.tray.tray()] = r.tray.offset() + r.trayChunk
-		r.tray, r.rally.chunk = inRing, r.trayChunk
+	l.releaseSpace()
+}
+
+func (l *Link) releaseSpace() {
+	r := &l.in
+	if r.hasChunk {
+		r.bulkRead, r.bulkHeld, r.unread, r.hasChunk = r.bulkRead+r.bulkHeld, 0, nil, false
+		if r.tray != inRing && r.unarrived == 0 {
+			l.traysHeld.gain(r.tray.tray())
+			l.warm[r.tray.tray()] = r.tray.offset() + r.trayChunk
+			r.tray, r.rally.chunk = inRing, r.trayChunk
+		}
 	}
 	// A writer is refused only when a ring is over three quarters full, so telling it of every
 	// quarter is enough, and keeps that cache line still.

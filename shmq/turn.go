@@ -91,14 +91,14 @@ func (l *Link) gainLine(s *slot) {
 // Await looks up to that many times for something to read, a PAUSE apart.
 func (l *Link) Await(looks int) bool {
 	// A look straight after our own write would only take a line from under the peer's reply.
-	if l.in.slot != nil || atomic.LoadUint32(&l.wroteLast) == 0 && l.arrived() != nil {
+	if l.in.begun() || atomic.LoadUint32(&l.wroteLast) == 0 && l.arrived() {
 		return true
 	}
 	if l.in.rally.length > 1 && looks > promptLooks && !l.linesHeld.has(l.linesHeld.likely) {
 		return l.awaitReply(looks)
 	}
 	for range looks {
-		if cpu.Pause(); l.arrived() != nil {
+		if cpu.Pause(); l.arrived() {
 			return true
 		}
 	}
@@ -124,7 +124,8 @@ func (l *Link) awaitReply(looks int) bool {
 	if r.chunk > 0 && r.chunk <= maxGuessedChunk {
 		cpu.Own(&l.trays[l.traysHeld.likely&1][0], r.chunk)
 	}
-	if l.inTurn(l.linesHeld.likely) != nil {
+	if s := l.inTurn(l.linesHeld.likely); s != nil {
+		l.in.slot = s
 		r.adjust(-delayDown)
 		return true
 	}
@@ -133,7 +134,7 @@ func (l *Link) awaitReply(looks int) bool {
 			cpu.Linger(lookSpacing)
 			cpu.Own(likely.bytes(), lineSize)
 		}
-		if l.arrived() != nil {
+		if l.arrived() {
 			if look < promptLooks {
 				r.adjust(delayUp)
 			}

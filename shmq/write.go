@@ -32,6 +32,7 @@ type writer struct {
 	bulkOwned                 uint32 // how far the bulk ring has been fetched
 	distance                  distance
 	chunkNote                 [8]byte
+	announcing                bool // Write is being given that note
 	batcher
 	// Of the frame being written in chunks:
 	chunkSize int
@@ -40,7 +41,37 @@ type writer struct {
 }
 
 // Write starts a frame. With more, a small one waits in a batch (batch.go).
+// It is kept flat for a frame that fits its slot: all else comes back here with the slot's note.
 func (l *Link) Write(h wire.Header, payload []byte, more bool) (int, transport.Status) {
+	if (more || len(payload) > InlineSize || len(l.out.batch) > 0) && !l.out.announcing {
+		return l.writeIndirectly(h, payload, more)
+	}
+	w := &l.out
+	var s *slot
+	stamp := w.seq | l.myMark
+	if l.hasTurn() {
+		s = l.lines[l.linesHeld.spend()]
+	} else {
+		if w.slotsWritten-w.slotsFreed >= uint32(len(w.slots)) && l.slotRoom() <= 0 {
+			return 0, transport.NoRoom
+		}
+		s, stamp = w.slotAt(w.slotsWritten), w.seq|w.lapMark(w.slotsWritten)
+		if w.slotsWritten++; w.slotsWritten%4 == 0 {
+			cpu.Own(w.slotAt(w.slotsWritten+slotsAhead).bytes(), 4*lineSize)
+		}
+	}
+	w.seq += seqStep
+	cpu.Publish(&l.wroteLast, 1)
+	s.kindLen, s.arg, s.ref = uint32(h.Kind)<<24|h.Len, h.Arg, h.Ref
+	copyPayload(s.inline[:], payload)
+	cpu.Publish(&s.stamp, stamp) // orders the slot and its chunk before the stamp; partner: arrived
+	if !more {
+		l.wakePeer()
+	}
+	return len(payload), transport.Sent
+}
+
+func (l *Link) writeIndirectly(h wire.Header, payload []byte, more bool) (int, transport.Status) {
 	n := len(payload)
 	if more && n <= maxBatched && l.addToBatch(h, payload) {
 		return n, transport.Sent
@@ -48,11 +79,10 @@ func (l *Link) Write(h wire.Header, payload []byte, more bool) (int, transport.S
 	if len(l.out.batch) > 0 {
 		l.publishBatch()
 	}
-	if n > InlineSize {
-		if n = l.startChunks(h, payload); n == 0 {
-			return 0, transport.NoRoom
-		}
-	} else if !l.put(h, payload) {
+	if n <= InlineSize {
+		return l.Write(h, payload, false)
+	}
+	if n = l.startChunks(h, payload); n == 0 {
 		return 0, transport.NoRoom
 	}
 	// A fence waits for every line just written. With more, Flush's will do for a peer that is only now falling asleep.
@@ -63,30 +93,6 @@ func (l *Link) Write(h wire.Header, payload []byte, more bool) (int, transport.S
 		return n, transport.Started
 	}
 	return n, transport.Sent
-}
-
-// put fills the next slot, unless none is free.
-func (l *Link) put(h wire.Header, payload []byte) bool {
-	w := &l.out
-	var s *slot
-	stamp := w.seq | l.myMark
-	if l.hasTurn() {
-		s = l.lines[l.linesHeld.spend()]
-	} else {
-		if w.slotsWritten-w.slotsFreed >= uint32(len(w.slots)) && l.slotRoom() <= 0 {
-			return false
-		}
-		s, stamp = w.slotAt(w.slotsWritten), w.seq|w.lapMark(w.slotsWritten)
-		if w.slotsWritten++; w.slotsWritten%4 == 0 {
-			cpu.Own(w.slotAt(w.slotsWritten+slotsAhead).bytes(), 4*lineSize)
-		}
-	}
-	w.seq += seqStep
-	cpu.Publish(&l.wroteLast, 1)
-	copyPayload(s.inline[:], payload)
-	s.kindLen, s.arg, s.ref = uint32(h.Kind)<<24|h.Len, h.Arg, h.Ref
-	cpu.Publish(&s.stamp, stamp) // orders the slot and its chunk before the stamp; partner: arrived
-	return true
 }
 
 func (w *writer) chunkSizeFor(payload []byte) int {
@@ -126,7 +132,9 @@ func (l *Link) writeChunks(h wire.Header, payload []byte) (written int) {
 
 func (l *Link) announceChunk(h wire.Header, length int, at place) {
 	binary.NativeEndian.PutUint64(l.out.chunkNote[:], uint64(at)<<32|uint64(length))
-	l.put(h, l.out.chunkNote[:])
+	l.out.announcing = true
+	l.Write(h, l.out.chunkNote[:], true)
+	l.out.announcing = false
 }
 
 // fetchAhead asks for the lines of the bulk ring that will be written next.

@@ -43,6 +43,11 @@ func (k Key) Widen(w Wild) Key {
 	return k
 }
 
+// Fits reports whether a message's key fits the pattern k.
+func (k Key) Fits(message Key) bool {
+	return k.Label^message.Label <= uint64(k.Wild/AnyTag)*MaxTag && (k.Source == message.Source || k.Wild&AnySource != 0)
+}
+
 // Context returns the context part of the label.
 func (k Key) Context() uint64 { return k.Label >> TagBits }
 
@@ -56,7 +61,7 @@ type Receives[T any] struct{ queue[T] }
 func (q *Receives[T]) Find(message Key) *Entry[T] {
 	e := q.head
 	for range q.scanLength(0) {
-		if e == nil || message.Widen(e.Key.Wild) == e.Key {
+		if e == nil || e.Key.Fits(message) {
 			return e
 		}
 		e = e.next
@@ -86,7 +91,7 @@ type Messages[T any] struct{ queue[T] }
 func (q *Messages[T]) Find(pattern Key) *Entry[T] {
 	e := q.head
 	for range q.scanLength(pattern.Wild) {
-		if e == nil || e.Key.Widen(pattern.Wild) == pattern {
+		if e == nil || pattern.Fits(e.Key) {
 			return e
 		}
 		e = e.next

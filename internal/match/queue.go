@@ -37,28 +37,42 @@ func (q *queue[T]) Head() *Entry[T] { return q.head }
 // Push appends an entry.
 func (q *queue[T]) Push(e *Entry[T]) {
 	q.lastSeq++
-	e.seq, e.prev = q.lastSeq, q.tail
-	if q.tail == nil {
+	tail := q.tail
+	e.seq, e.prev, e.next, q.tail = q.lastSeq, tail, nil, e
+	if tail == nil {
 		q.head = e
 	} else {
-		q.tail.next = e
+		tail.next = e
 	}
-	q.tail = e
 }
 
 // Remove takes a queued entry out.
 func (q *queue[T]) Remove(e *Entry[T]) {
-	if e.prev == nil {
-		q.head = e.next
-	} else {
-		e.prev.next = e.next
+	if q.Unlink(e); e.views != 0 {
+		q.Unindex(e)
 	}
-	if e.next == nil {
-		q.tail = e.prev
+}
+
+// Unlink is the half of Remove that can be inlined. If the entry is Indexed, Unindex must follow.
+func (q *queue[T]) Unlink(e *Entry[T]) {
+	prev, next := e.prev, e.next
+	if e.seq = 0; prev == nil {
+		q.head = next
 	} else {
-		e.next.prev = e.prev
+		prev.next = next
 	}
-	e.prev, e.next, e.seq = nil, nil, 0
+	if next == nil {
+		q.tail = prev
+	} else {
+		next.prev = prev
+	}
+}
+
+// Indexed reports whether a search has put the entry in an index.
+func (e *Entry[T]) Indexed() bool { return e.views != 0 }
+
+// Unindex is the other half.
+func (q *queue[T]) Unindex(e *Entry[T]) {
 	for ; e.views != 0; e.views &= e.views - 1 {
 		view := Wild(bits.TrailingZeros8(e.views)) % wilds
 		q.tables[view].remove(e, view)

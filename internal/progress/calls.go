@@ -25,6 +25,8 @@ func (c *Comm) Isend(buf []byte, dst, tag int, mode proto.Mode) Request {
 	r := c.group.Send(buf, dst, tag, mode)
 	if r == nil {
 		r = e.worker.SentRequest()
+	} else {
+		e.hurry()
 	}
 	h := e.handle(r)
 	e.mu.Unlock()
@@ -80,6 +82,9 @@ func (c *Comm) Irecv(buf []byte, src, tag int) Request {
 	r := c.group.Post(proto.OpReceive, buf, src, tag)
 	if c.Context != nil {
 		e.bind(r, c.Context)
+	}
+	if !e.hurried.Load() && !r.Complete() && !r.InCollective() { // a collective waits at once
+		e.hurry()
 	}
 	h := e.handle(r)
 	e.mu.Unlock()

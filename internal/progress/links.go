@@ -53,8 +53,8 @@ type links struct {
 	wantingRoom  []*link // sockets that the poller watches for that
 	overdue      []int   // draining ranks whose grace has run out
 
-	pollDebt int // passes since the poller was asked
-	age      int // passes since the last aging
+	pollDebt uint // passes since the poller was asked
+	age      int  // passes since the last aging
 }
 
 // Attach takes over a finished link.

@@ -14,7 +14,7 @@ import (
 	"github.com/mpiwire/mpiwire/sock"
 )
 
-func newEngine(t *testing.T, rank int, shared []bool) *Engine {
+func newEngine(t testing.TB, rank int, shared []bool) *Engine {
 	e, err := New(Config{Rank: rank, Shared: shared, Dial: func(int) {}, InProcess: true})
 	if err != nil {
 		t.Fatal(err)
@@ -23,7 +23,7 @@ func newEngine(t *testing.T, rank int, shared []bool) *Engine {
 	return e
 }
 
-func socketPair(t *testing.T) [2]int {
+func socketPair(t testing.TB) [2]int {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		t.Fatal(err)
@@ -53,7 +53,7 @@ func TestAWaiterSleepsWhereverTheStreamStalls(t *testing.T) {
 }
 
 // star links rank 0 to each of the others by a ring.
-func star(t *testing.T, size int) (ranks []Comm) {
+func star(t testing.TB, size int) (ranks []Comm) {
 	for rank := range size {
 		ranks = append(ranks, newEngine(t, rank, slices.Repeat([]bool{true}, size)).World())
 	}

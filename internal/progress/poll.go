@@ -46,30 +46,49 @@ func (e *Engine) poll(l *link) bool {
 	return true
 }
 
-// tryPoll gives a request a moment to complete through the ring that it is likeliest to.
-// It keeps the lock, so it needs neither a waiter nor the poller's role.
-func (e *Engine) tryPoll(r *proto.Request, looks int) {
+// tryPoll gives a request a moment to complete through the ring that it is likeliest to, and reports
+// whether it has. It keeps the lock, so it needs neither a waiter nor the poller's role.
+func (e *Engine) tryPoll(r *proto.Request, looks int) bool {
+	l := e.likelyRing(r)
+	if l == nil {
+		return r.Complete()
+	}
+	if r.Peer() == anyRank && len(e.rings) > 1 {
+		looks = min(looks, wildLooks)
+	}
+	looks = e.crowd.looks(looks)
+	l.used, e.latest = true, l
+	for polls := 0; polls < 4 && l.ring.Await(looks); polls++ {
+		if e.worker.Poll(l.lane, true); r.Complete() {
+			return true
+		}
+		if l.closed {
+			break
+		}
+	}
+	return false
+}
+
+// likelyRing returns the ring to wait on, if there is one and the request still has to.
+// Now and then it first looks at all else, so that a stream of such calls starves nothing.
+func (e *Engine) likelyRing(r *proto.Request) *link {
 	if e.polling || e.closing || r.PeerIsBusy() {
-		return
+		return nil
 	}
 	e.stopWatching()
 	source := r.Peer()
 	l := e.likely(source)
 	if l == nil || l.ring == nil {
-		return
+		return nil
 	}
-	among := source == anyRank && len(e.rings) > 1
-	if among {
-		looks = min(looks, wildLooks)
-	}
-	if e.pollDebt++; among || e.pollDebt%triesPerPass == 0 || !e.active.Load() {
+	if e.pollDebt++; e.pollDebt%triesPerPass == 0 || !e.active.Load() || source == anyRank && len(e.rings) > 1 {
 		e.passOver(l)
 		l.used = true
-		e.ageRings(triesPerPass)
+		if e.ageRings(triesPerPass); l.closed || r.Complete() {
+			return nil
+		}
 	}
-	for frames := 0; frames < 4 && !r.Complete() && !l.closed && l.ring.Await(e.crowd.looks(looks)); frames++ {
-		e.poll(l)
-	}
+	return l
 }
 
 // A goroutine that selects on Done is woken by the background, which takes microseconds. So Done

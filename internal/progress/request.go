@@ -19,9 +19,7 @@ type Request struct {
 }
 
 func (e *Engine) handle(r *proto.Request) Request {
-	if e.uncollected++; !r.Complete() && !e.hurried.Load() && !r.InCollective() {
-		e.hurry()
-	}
+	e.uncollected++
 	return Request{e, r, r.Serial()}
 }
 
@@ -33,17 +31,22 @@ func (h Request) live() bool {
 
 // finish waits for a request, which ctx may cancel, and collects it.
 func (e *Engine) finish(r *proto.Request, ctx context.Context, call string) (proto.Status, error) {
-	e.beginCall()
-	if !r.Complete() {
-		e.tryPoll(r, briefLooks)
+	if e.beginCall(); !r.Complete() && !e.tryPoll(r, briefLooks) || r.Watcher != nil || ctx != nil {
+		e.finishSlowly(r, ctx, call)
 	}
+	return e.worker.Collect(r)
+}
+
+func (e *Engine) finishSlowly(r *proto.Request, ctx context.Context, call string) {
 	if ctx != nil && (!r.Complete() || !r.Succeeded()) {
 		e.bind(r, ctx)
 	}
 	if !r.Complete() {
 		e.waitFor(r, call)
 	}
-	return e.collect(r)
+	if r.Watcher != nil {
+		e.unwatch(r)
+	}
 }
 
 // beginCall opens every call that polls or waits.
@@ -151,24 +154,34 @@ func WaitAll(handles []Request) error {
 // collectAll takes the requests in order. The later ones move on while it waits for one.
 func (e *Engine) collectAll(handles []Request) error {
 	var errs []error
-	for _, h := range handles {
-		switch r := h.r; {
+	for handles = e.freeSuccesses(handles); len(handles) > 0; handles = e.freeSuccesses(handles[1:]) {
+		switch h := handles[0]; {
 		case h.engine == nil:
 		case h.engine != e:
 			errs = append(errs, errTwoRanks)
 		case !h.live():
 			errs = append(errs, ErrSpent)
-		case r.Complete() && r.Succeeded() && r.Watcher == nil:
-			e.uncollected--
-			e.worker.Free(r)
 		default:
 			e.uncollected--
-			if _, err := e.finish(r, nil, "WaitAll"); err != nil {
+			if _, err := e.finish(h.r, nil, "WaitAll"); err != nil {
 				errs = append(errs, err)
 			}
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// freeSuccesses collects the leading requests that need nothing else, and returns the rest.
+func (e *Engine) freeSuccesses(handles []Request) []Request {
+	for i := range handles {
+		h := &handles[i]
+		if r := h.r; h.engine != e || r.Serial() != h.serial || !r.Complete() || r.Watcher != nil || !r.Succeeded() {
+			return handles[i:]
+		}
+		e.uncollected--
+		e.worker.Free(h.r)
+	}
+	return nil
 }
 
 // TestAll is WaitAll if that would not wait, and otherwise collects nothing.

@@ -92,6 +92,7 @@ func (w *Worker) Dropped() int { return w.comms.dropped.Count }
 func (g *Group) Free() {
 	w := g.worker
 	g.ended, g.collectives.ended = errFreed, errFreed
+	g.troublesSeen, g.collectives.troublesSeen = -1, -1
 	w.Forget(g.comm.id)
 }
 

@@ -27,116 +27,156 @@ type incoming struct {
 // lazyBatch bounds the frames of a lazy Poll.
 const lazyBatch = 64
 
+// delivery is what has become of a frame.
+type delivery uint8
+
+const (
+	served     delivery = iota // it may have completed a request
+	kept                       // it waits for its receive
+	opened                     // its payload is not all there
+	leftInLink                 // or the link has failed
+)
+
 // Poll reads a lane, and reports whether there was anything.
 //
 // If lazy, it may leave frames in the link, and must then be called again. It does so once it has
-// completed a request, since a message that it took before its receive would be copied twice.
+// served a request, since a message that it took before its own receive would be copied twice.
 // Otherwise it reads until the link shows no more, which must bound its own bursts.
-func (w *Worker) Poll(l *Lane, lazy bool) (moved bool) {
-	p, before := l.peer, w.completions
-	for n := 1; ; n++ {
-		if !l.in.open {
-			h, payload, ok := l.link.Peek()
-			if !ok {
-				break
-			}
-			transport.RaceAcquire()
-			var err error
-			if isEager(h.Kind) && l == p.first {
-				posted := w.posted.Find(match.Key{Label: h.Arg, Source: p.rank})
-				if posted == nil && lazy && w.completions != before {
-					return true
-				}
-				err = w.deliver(p, h, payload, posted)
-			} else {
-				err = w.openFrame(l, h, payload)
-			}
-			if moved = true; err != nil {
-				w.failPeer(p, err)
-				return true
-			}
+func (w *Worker) Poll(l *Lane, lazy bool) bool {
+	if l.in.open {
+		return w.resume(l, lazy)
+	}
+	outcome := kept
+	for n := 0; ; n++ {
+		h, payload, ok := l.link.Peek()
+		if !ok {
+			return w.checkEnd(l) || n > 0
 		}
-		if l.in.open {
-			if moved = l.readPayload() || moved; len(l.in.dst)+l.in.excess > 0 {
-				break
-			}
-			if err := w.closeFrame(l); err != nil {
-				w.failPeer(p, err)
-				return true
-			}
+		if transport.RaceAcquire(); isEager(h.Kind) && l.path != Rail {
+			outcome = w.deliver(l.peer, h, payload, lazy && outcome == served)
+		} else {
+			outcome = w.openFrame(l, h, payload)
 		}
-		if lazy && (n == lazyBatch || w.completions != before && w.posted.Empty()) {
+		if outcome == opened {
+			outcome, _ = w.readPayload(l)
+		}
+		if outcome >= opened || lazy && (outcome == served && w.posted.Empty() || n == lazyBatch) {
 			return true
 		}
 	}
-	if err := l.link.Err(); err != nil {
-		w.laneEnded(l, err)
-		return true
+}
+
+// resume goes on with a frame that has been opened.
+func (w *Worker) resume(l *Lane, lazy bool) bool {
+	outcome, moved := w.readPayload(l)
+	if outcome < opened && !lazy {
+		w.Poll(l, false)
 	}
 	return moved
 }
 
-// deliver gives an eager message to the earliest receive that fits, or else to a buffer of our own.
-func (w *Worker) deliver(p *peer, h wire.Header, payload []byte, posted *match.Entry[Request]) error {
-	var r *Request
-	var m *Message
-	var dst []byte
-	size := int(h.Len)
+func (w *Worker) checkEnd(l *Lane) bool {
+	err := l.link.Err()
+	if err != nil {
+		w.laneEnded(l, err)
+	}
+	return err != nil
+}
+
+// deliver gives an eager message to the earliest receive that fits. If there is none, it goes
+// to a buffer of our own, unless it may be left where it is.
+func (w *Worker) deliver(p *peer, h wire.Header, payload []byte, mayLeave bool) delivery {
+	key, size := match.Key{Label: h.Arg, Source: p.rank}, int(h.Len)
+	posted := w.posted.Head()
+	if posted != nil && !posted.Key.Fits(key) {
+		posted = w.posted.Find(key)
+	}
+	if posted == nil || !posted.Owner.receives(size) {
+		if mayLeave {
+			return leftInLink
+		}
+		return w.keepUnexpected(p, h, payload, posted != nil || !w.probes.Empty())
+	}
+	r := posted.Owner
+	w.posted.Unlink(posted)
 	w.frames++
 	p.traffic.received(size)
-	switch {
-	case posted != nil && posted.Owner.receives(size):
-		w.posted.Remove(posted)
-		r = posted.Owner
-		r.op, r.peer, r.tag, r.size = OpReceive, p, int(h.Arg&match.MaxTag), size
-		dst = r.buf[:min(size, len(r.buf))]
-	case p.held+charge(size) > w.tuning.Credit:
-		return wire.Corrupt("past its credit, a message of length", uint64(size))
-	default:
-		m = w.newMessage(p, h, size)
-		dst = m.data
+	r.op, r.peer, r.tag, r.size = OpReceive, p, int32(h.Arg&match.MaxTag), size
+	whole := len(payload) == size
+	if size == 8 && whole && len(r.buf) >= 8 {
+		*(*[8]byte)(r.buf) = [8]byte(payload) // a word needs no call
+	} else if whole && size > 0 {
+		cpu.Copy(r.buf, payload)
 	}
-	switch {
-	case len(payload) < size:
-		if p.first.in = (incoming{open: true, header: h, dst: dst, excess: size - len(dst), request: r, message: m}); r != nil {
-			w.inbound++
-		}
-		return nil
-	case len(dst) == 8:
-		*(*[8]byte)(dst) = [8]byte(payload) // a word needs no call
-	default:
-		cpu.Copy(dst, payload)
+	if posted.Indexed() {
+		w.posted.Unindex(posted)
+	}
+	if !whole {
+		dst := r.buf[:min(size, len(r.buf))]
+		p.first.in, w.inbound = incoming{open: true, header: h, dst: dst, excess: size - len(dst), request: r}, w.inbound+1
+		return opened
 	}
 	if p.first != nil { // a rank has no link to itself
 		p.first.link.Consume()
 	}
-	if r != nil {
-		w.acknowledge(p, h)
-		w.release(r)
-	} else {
-		w.arrive(m)
-	}
-	return nil
-}
-
-// acknowledge tells the sender of an eager message that a receive has it.
-func (w *Worker) acknowledge(p *peer, h wire.Header) {
-	if w.repay(p, charge(int(h.Len))); h.Kind == kindSync {
+	if w.repay(p, charge(size)); h.Kind == kindSync {
 		w.answer(p, kindTaken, h.Ref, 0)
 	}
+	w.release(r)
+	return served
 }
 
-// openFrame decides where the payload of any other frame goes.
-func (w *Worker) openFrame(l *Lane, h wire.Header, payload []byte) error {
+func (w *Worker) keepUnexpected(p *peer, h wire.Header, payload []byte, probed bool) delivery {
+	size := int(h.Len)
+	if p.held+charge(size) > w.tuning.Credit {
+		return w.reject(p, wire.Corrupt("past its credit, a message of length", uint64(size)))
+	}
+	w.frames++
+	p.traffic.received(size)
+	m := w.newMessage(p, h, size)
+	if len(payload) < size {
+		p.first.in = incoming{open: true, header: h, dst: m.data, message: m}
+		return opened
+	}
+	if cpu.Copy(m.data, payload); p.first != nil {
+		p.first.link.Consume()
+	}
+	if w.arrive(m); probed {
+		return served
+	}
+	return kept
+}
+
+// reject fails the peer if a frame of its has given an error.
+func (w *Worker) reject(p *peer, err error) delivery {
+	if err == nil {
+		return served
+	}
+	w.failPeer(p, err)
+	return leftInLink
+}
+
+// openFrame takes any other frame.
+func (w *Worker) openFrame(l *Lane, h wire.Header, payload []byte) delivery {
+	if err := w.placePayload(l, h); err != nil {
+		return w.reject(l.peer, err)
+	}
+	if len(payload) < len(l.in.dst) {
+		return opened
+	}
+	cpu.Copy(l.in.dst, payload)
+	l.link.Consume()
+	return w.reject(l.peer, w.closeFrame(l))
+}
+
+func (w *Worker) placePayload(l *Lane, h wire.Header) error {
 	in := &l.in
 	if in.open, in.header, in.dst = true, h, nil; h.Kind < kindAsk { // the rest is no sign of progress
 		w.frames++
 	}
 	switch {
 	case h.Kind == kindData:
-		if err := w.openData(l, h); err != nil {
-			return err
-		}
+		return w.openData(l, h)
 	case l != l.peer.first:
 		return wire.Corrupt("on a rail, frame kind", uint64(h.Kind))
 	case hasNote(h.Kind) && int(h.Len) == len(in.note):
@@ -147,16 +187,21 @@ func (w *Worker) openFrame(l *Lane, h wire.Header, payload []byte) error {
 	case hasNote(h.Kind) || h.Len != 0:
 		return wire.Corrupt("control frame of length", uint64(h.Len))
 	}
-	if len(payload) == len(in.dst) {
-		cpu.Copy(in.dst, payload)
-		l.link.Consume()
-		in.dst = nil
-	}
 	return nil
 }
 
-// readPayload reports whether any bytes have come.
-func (l *Lane) readPayload() (moved bool) {
+// readPayload takes what has come of an open frame, and closes that if it is all.
+func (w *Worker) readPayload(l *Lane) (_ delivery, moved bool) {
+	if moved = l.readInto(); len(l.in.dst)+l.in.excess > 0 {
+		return opened, w.checkEnd(l) || moved
+	}
+	if err := w.closeFrame(l); err != nil {
+		return w.reject(l.peer, err), true
+	}
+	return served, true
+}
+
+func (l *Lane) readInto() (moved bool) {
 	in := &l.in
 	if len(in.dst) > 0 {
 		read := l.link.ReadInto(in.dst)
@@ -178,12 +223,14 @@ func (l *Lane) readPayload() (moved bool) {
 func (w *Worker) closeFrame(l *Lane) error {
 	p, in := l.peer, &l.in
 	h, r, m := in.header, in.request, in.message
-	in.open, in.request, in.message = false, nil, nil
+	in.open, in.dst, in.request, in.message = false, nil, nil, nil
 	switch {
 	case h.Kind == kindData:
 		w.endInbound(r)
 	case r != nil:
-		w.acknowledge(p, h)
+		if w.repay(p, charge(int(h.Len))); h.Kind == kindSync {
+			w.answer(p, kindTaken, h.Ref, 0)
+		}
 		w.endInbound(r)
 	case m != nil:
 		w.arrive(m) // only now does it join the queue, so a receive never finds half a message

@@ -37,7 +37,7 @@ func (g *Group) GiveUp(err error) Ending {
 		Invalid: errors.Is(err, ErrInvalid), Finalized: errors.Is(err, ErrFinalized),
 	}
 	if blamed, ok := errors.AsType[*wire.PeerError](err); ok && blamed.Rank >= 0 && blamed.Rank < g.size {
-		ending.Blamed, ending.Text, ending.Dead = g.JobRank(blamed.Rank), blamed.Err.Error(), g.peer(blamed.Rank).dead
+		ending.Blamed, ending.Text, ending.Dead = g.JobRank(blamed.Rank), blamed.Err.Error(), g.peers[blamed.Rank].dead
 	}
 	ending.Text = strings.ToValidUTF8(ending.Text[:min(len(ending.Text), maxText)], "")
 	w.EndContext(ending)

@@ -192,7 +192,7 @@ func (g *Group) nextFailure() error {
 func (g *Group) Lost() []int {
 	var lost []int
 	for rank := range g.size {
-		if g.peer(rank).dead {
+		if g.peers[rank].dead {
 			lost = append(lost, rank)
 		}
 	}

@@ -64,6 +64,7 @@ func (w *Worker) peerLeft(p *peer, h wire.Header) {
 		p.knownDead = &w.peers[dead]
 	}
 	p.reach(left)
+	p.direct = nil
 	w.withdrawWhere(func(r *Request) error {
 		if r.peer != p {
 			return nil

@@ -21,15 +21,15 @@ type Group struct {
 	worker      *Worker
 	context     uint64
 	size, rank  int
-	members     []int32         // their ranks in the job; nil for all, in order
-	places      map[int32]int32 // the inverse
+	peers       []*peer
+	places      map[int32]int32 // of the members, by their ranks in the job; nil if those are the same
 	comm        *communicator
 	collectives *Group // nil in that group itself
 	alwaysSync  bool
 
 	ended        error // why it takes no more calls
 	failuresSeen int   // the prefix of worker.failed that AnySource has been told of
-	troublesSeen int
+	troublesSeen int   // worker.troubles when the group was last found in order, or -1
 }
 
 // Subgroup returns the group of the given ranks of g, which include the caller.
@@ -37,11 +37,10 @@ type Group struct {
 func (g *Group) Subgroup(context uint64, ranks []int) *Group {
 	sub := Group{
 		context: context, size: len(ranks),
-		members: make([]int32, len(ranks)), places: make(map[int32]int32, len(ranks)),
+		peers: make([]*peer, len(ranks)), places: make(map[int32]int32, len(ranks)),
 	}
 	for place, rank := range ranks {
-		member := int32(g.JobRank(rank))
-		sub.members[place], sub.places[member] = member, int32(place)
+		sub.peers[place], sub.places[g.peers[rank].rank] = g.peers[rank], int32(place)
 		if rank == g.rank {
 			sub.rank = place
 		}
@@ -60,16 +59,11 @@ func (g *Group) Rank() int { return g.rank }
 func (g *Group) Size() int { return g.size }
 
 // JobRank translates a rank of the group to its rank in the job.
-func (g *Group) JobRank(rank int) int {
-	if g.members == nil {
-		return rank
-	}
-	return int(g.members[rank])
-}
+func (g *Group) JobRank(rank int) int { return int(g.peers[rank].rank) }
 
 // place translates a rank of the job to the group, or to -1.
 func (g *Group) place(jobRank int32) int {
-	if g.members == nil {
+	if g.places == nil {
 		return int(jobRank)
 	}
 	if place, ok := g.places[jobRank]; ok {
@@ -78,26 +72,28 @@ func (g *Group) place(jobRank int32) int {
 	return -1
 }
 
-func (g *Group) peer(rank int) *peer { return &g.worker.peers[g.JobRank(rank)] }
-
 func (g *Group) label(tag int) uint64 { return g.context<<match.TagBits | uint64(tag) }
 
 // refusal says why the group takes no calls, or is nil.
 func (g *Group) refusal() error {
-	if g.troublesSeen != g.worker.troubles {
-		g.reconsider()
+	w := g.worker
+	if g.inOrder() {
+		return nil
+	}
+	if w.leaving != nil {
+		return w.leaving
+	}
+	if g.carriesCollectives() && g.ended == nil {
+		g.checkCollectives()
+	}
+	if g.ended == nil {
+		g.troublesSeen = w.troubles
 	}
 	return g.ended
 }
 
-func (g *Group) reconsider() {
-	w := g.worker
-	if g.troublesSeen = w.troubles; w.leaving != nil {
-		g.ended = w.leaving
-	} else if g.carriesCollectives() && g.ended == nil {
-		g.checkCollectives()
-	}
-}
+// inOrder reports whether the group is known to take calls.
+func (g *Group) inOrder() bool { return g.troublesSeen == g.worker.troubles }
 
 // Contexts come in pairs: a communicator's own, then its collectives'.
 func (g *Group) carriesCollectives() bool { return g.context%2 == 1 }

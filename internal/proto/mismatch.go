@@ -52,7 +52,7 @@ func (g *Group) Disagree(rank int) *Request {
 	}
 	r.entry.Key = match.Key{Label: g.label(0), Source: -1} // no message fits, so it ends with the context
 	w.probes.Push(&r.entry)
-	w.ask(question{g.peer(rank), r, r.serial, true})
+	w.ask(question{g.peers[rank], r, r.serial, true})
 	return r
 }
 

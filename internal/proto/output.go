@@ -22,11 +22,16 @@ func (w *Worker) tell(p *peer, f frame) {
 	if f.header.Len = uint32(len(f.text)); hasNote(f.header.Kind) {
 		f.header.Len = uint32(len(f.note))
 	}
-	switch {
-	case p.state == failed:
-	case p.direct == nil || !w.writeFrame(p.first, &f, false):
-		w.enqueue(p, f)
-	case p.first.unflushed:
+	if p.state != failed {
+		w.emit(p, &f)
+	}
+}
+
+// emit writes a frame if it can, and otherwise queues it.
+func (w *Worker) emit(p *peer, f *frame) {
+	if p.direct == nil || !w.writeFrame(p.first, f, false) {
+		w.enqueue(p, *f)
+	} else if p.first.unflushed {
 		w.push(p)
 	}
 }
@@ -85,7 +90,7 @@ func (w *Worker) Gathering() bool { return len(w.gathering) > 0 }
 
 func (w *Worker) flushGathered() {
 	for _, p := range w.gathering {
-		p.first.unflushed = true
+		p.gathering, p.first.unflushed = false, true
 		w.push(p)
 	}
 	w.gathering = w.gathering[:0]
@@ -181,7 +186,7 @@ func (w *Worker) Push() (moved bool) {
 			continue
 		}
 		last := len(w.busy) - 1
-		if p.busy, w.busy[i], w.busy = false, w.busy[last], w.busy[:last]; !p.first.closed {
+		if p.busy, w.busy[i], w.busy = false, w.busy[last], w.busy[:last]; !p.first.closed && p.state < left {
 			p.direct = p.first.link
 		}
 	}

@@ -17,10 +17,11 @@ const (
 // peer is what this rank keeps for another, or for itself.
 type peer struct {
 	// direct is the first lane's link while a frame may go straight to it, and nil while any must wait.
-	direct transport.Link
-	state  peerState
-	busy   bool // in worker.busy
-	rank   int32
+	direct    transport.Link
+	state     peerState
+	busy      bool // in worker.busy
+	gathering bool // in worker.gathering
+	rank      int32
 	Route
 	credit  int    // 0 <= credit <= tuning.Credit: what we may still send eagerly
 	owed    int    // the peer's credit that has been freed here, and not yet returned
@@ -74,7 +75,7 @@ func (t *Traffic) received(size int) {
 }
 
 // Traffic returns the counts for one rank of the group.
-func (g *Group) Traffic(rank int) Traffic { return g.peer(rank).traffic }
+func (g *Group) Traffic(rank int) Traffic { return g.peers[rank].traffic }
 
 // Lane is one link to a peer, with the frames that are part-way along it.
 type Lane struct {

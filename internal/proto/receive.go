@@ -7,25 +7,14 @@ import (
 	"github.com/mpiwire/mpiwire/internal/match"
 )
 
-// pattern returns the key of the messages that fit. For ProcNull, the key means nothing.
-func (g *Group) pattern(src, tag int) (key match.Key, err error) {
+func (g *Group) checkReceive(src, tag int) error {
 	switch {
-	case uint(tag) <= match.MaxTag:
-		key.Label = g.label(tag)
-	case tag == AnyTag:
-		key.Label, key.Wild = g.label(0), match.AnyTag
-	default:
-		return key, g.invalidTag(tag)
+	case uint(tag) > match.MaxTag && tag != AnyTag:
+		return g.invalidTag(tag)
+	case uint(src) >= uint(g.size) && src != AnySource && src != ProcNull:
+		return g.invalidRank("source", src)
 	}
-	switch {
-	case uint(src) < uint(g.size):
-		key.Source = int32(g.JobRank(src))
-	case src == AnySource:
-		key.Wild |= match.AnySource
-	case src != ProcNull:
-		return key, g.invalidRank("source", src)
-	}
-	return key, g.refusal()
+	return g.refusal()
 }
 
 // CheckSendrecv returns the error of a bad argument, for which neither half may start.
@@ -33,49 +22,65 @@ func (g *Group) CheckSendrecv(dst, sendTag, src, recvTag int) error {
 	if uint(dst) < uint(g.size) && uint(src) < uint(g.size) && uint(sendTag) <= match.MaxTag && (uint(recvTag) <= match.MaxTag || recvTag == AnyTag) {
 		return nil
 	}
-	_, err := g.pattern(src, recvTag)
-	err = cmp.Or(g.checkSend(dst, sendTag), err)
+	err := cmp.Or(g.checkSend(dst, sendTag), g.checkReceive(src, recvTag))
 	g.noteReported(err)
 	return err
 }
 
 // Post starts a receive or either kind of probe.
 func (g *Group) Post(op Op, buf []byte, src, tag int) *Request {
-	w, r := g.worker, g.newRequest(op, buf, tag)
-	var key match.Key
-	if uint(src) < uint(g.size) && uint(tag) <= match.MaxTag && g.refusal() == nil {
-		key = match.Key{Label: g.label(tag), Source: int32(g.JobRank(src))}
+	w := g.worker
+	if w.spareRequests == nil {
+		w.restock()
+	}
+	r := w.takeSpare()
+	r.holds, r.op, r.group, r.buf, r.tag, r.source = 1, op, g, buf, int32(tag), int32(src)
+	key := &r.entry.Key
+	if uint(tag) <= match.MaxTag {
+		key.Label, key.Wild = g.label(tag), 0
 	} else {
-		var err error
-		if key, err = g.pattern(src, tag); err == nil && src == AnySource && g.failuresSeen < len(w.failed) {
-			err = g.nextFailure()
-		}
-		if err != nil || src == ProcNull {
-			w.fail(r, err)
-			return r
-		}
+		key.Label, key.Wild = g.label(0), match.AnyTag
 	}
-	if !w.unexpected.Empty() {
-		if found := w.unexpected.Find(key); found != nil {
-			if op != OpProbe {
-				w.unexpected.Remove(found)
-			}
-			w.pair(r, found.Owner)
-			return r
-		}
+	plain := g.inOrder() && (key.Wild == 0 || tag == AnyTag)
+	if uint(src) < uint(len(g.peers)) {
+		p := g.peers[src]
+		r.peer, key.Source, plain = p, p.rank, plain && p.state == linked
+	} else {
+		r.peer, key.Source, key.Wild = nil, 0, key.Wild|match.AnySource
+		plain = plain && src == AnySource && g.failuresSeen == len(w.failed)
 	}
-	if src != AnySource {
-		p := &w.peers[key.Source]
-		if r.peer = p; p.state >= left {
-			w.fail(r, g.blame(p, p.absence()))
-			return r
-		} else if p.state == unlinked {
-			w.connect(p)
-		}
+	if (plain && w.unexpected.Empty()) || r.mayQueue(src, tag) {
+		w.queueOf(r).Push(&r.entry)
 	}
-	r.entry.Key = key
-	w.queueOf(r).Push(&r.entry)
 	return r
+}
+
+// mayQueue reports false if it has ended the request: for a fault, or with a message that was waiting.
+func (r *Request) mayQueue(src, tag int) bool {
+	g, w := r.group, r.group.worker
+	err := g.checkReceive(src, tag)
+	if err == nil && src == AnySource {
+		err = g.nextFailure()
+	}
+	if err != nil || src == ProcNull {
+		r.peer, r.size = nil, 0
+		w.fail(r, err)
+		return false
+	}
+	if found := w.unexpected.Find(r.entry.Key); found != nil {
+		if r.op != OpProbe {
+			w.unexpected.Remove(found)
+		}
+		w.pair(r, found.Owner)
+		return false
+	}
+	if p := r.peer; p != nil && p.state >= left {
+		w.fail(r, g.blame(p, p.absence()))
+		return false
+	} else if p != nil {
+		w.connect(p)
+	}
+	return true
 }
 
 func (w *Worker) queueOf(r *Request) *match.Receives[Request] {
@@ -91,6 +96,7 @@ func (w *Worker) unpost(r *Request) { w.queueOf(r).Remove(&r.entry) }
 // withdraw ends a posted request with an error.
 func (w *Worker) withdraw(r *Request, err error) {
 	w.unpost(r)
+	r.size = 0
 	w.fail(r, err)
 }
 
@@ -134,7 +140,7 @@ func (w *Worker) arrive(m *Message) {
 
 // pair does with a message what the request is for, and takes over the caller's hold.
 func (w *Worker) pair(r *Request, m *Message) {
-	r.peer, r.tag, r.size = m.from, m.entry.Key.Tag(), m.size
+	r.peer, r.tag, r.size = m.from, int32(m.entry.Key.Tag()), m.size
 	switch {
 	case r.op == OpProbe:
 	case !r.receives(m.size):

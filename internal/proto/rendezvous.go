@@ -17,7 +17,7 @@ var errContextEnded = errors.New("it has given up the collectives of this commun
 func (w *Worker) sendRTS(r *Request) *Request {
 	p := r.peer
 	r.heldBack, r.extra().moved = r.size <= p.EagerLimit && !r.sync, 0
-	h := wire.Header{Kind: kindRTS, Ref: p.refs.add(r), Arg: r.group.label(r.tag)}
+	h := wire.Header{Kind: kindRTS, Ref: p.refs.add(r), Arg: r.group.label(int(r.tag))}
 	switch {
 	case p == w.self:
 		w.receiveRTS(p, h, r.size, 0)

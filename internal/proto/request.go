@@ -28,7 +28,7 @@ type Watcher interface{ Completed() }
 
 // Request is one operation. Whatever may touch its buffer has a hold on it: a queue, a lane,
 // the peer through a ref. It is complete when the last hold is released.
-// It takes three cache lines, and a send that is complete at once touches only the first.
+// It takes three cache lines.
 type Request struct {
 	serial uint64 // rises with each reuse
 	holds  int32
@@ -42,11 +42,13 @@ type Request struct {
 	group   *Group
 	buf     []byte
 
-	peer  *peer // nil for AnySource, until matched
-	tag   int
-	size  int // of the message
-	rare  *rare
-	entry match.Entry[Request]
+	peer   *peer // nil for AnySource, until matched
+	tag    int32
+	source int32 // the rank in the group that a receive names, or negative
+	size   int   // of the message
+	rare   *rare
+	next   *Request // among the spare ones
+	entry  match.Entry[Request]
 }
 
 // rare is what few requests need. It stays with a request once that has had one.
@@ -70,29 +72,41 @@ func (r *Request) extra() *rare {
 // maxSpares bounds each free list, so that a burst does not pin its memory for ever.
 const maxSpares = 1 << 17
 
-// spareRequest returns a request that is complete.
-func (w *Worker) spareRequest() *Request {
-	last := len(w.spareRequests) - 1
-	if last < 0 {
-		r := new(Request)
-		r.entry.Owner = r
-		return r
-	}
-	r := w.spareRequests[last]
-	w.spareRequests = w.spareRequests[:last]
+// newRequest returns a request with one hold, which is the caller's.
+func (g *Group) newRequest(op Op, buf []byte, tag int) *Request {
+	g.worker.stock()
+	r := g.worker.takeSpare()
+	r.holds, r.op, r.group, r.buf, r.tag, r.source, r.peer, r.size = 1, op, g, buf, int32(tag), AnySource, nil, 0
 	return r
 }
 
-// newRequest returns a request with one hold, which is the caller's.
-func (g *Group) newRequest(op Op, buf []byte, tag int) *Request {
-	r := g.worker.spareRequest()
-	r.holds, r.op, r.group, r.buf, r.tag, r.peer, r.size = 1, op, g, buf, tag, nil, 0
+// stock makes sure that there is a spare request.
+func (w *Worker) stock() {
+	if w.spareRequests == nil {
+		w.restock()
+	}
+}
+
+func (w *Worker) restock() {
+	r := new(Request)
+	r.entry.Owner, w.spareRequests, w.spareCount = r, r, 1
+}
+
+func (w *Worker) takeSpare() *Request {
+	r := w.spareRequests
+	w.spareRequests = r.next
+	w.spareCount--
 	return r
 }
 
 // SentRequest stands for a send that was complete at once.
 func (w *Worker) SentRequest() *Request {
-	r := w.spareRequest()
+	if w.spareRequests == nil {
+		r := new(Request)
+		r.entry.Owner = r
+		return r
+	}
+	r := w.takeSpare()
 	r.op = OpSend
 	return r
 }
@@ -118,10 +132,8 @@ func (r *Request) Peer() int {
 func (r *Request) PeerIsBusy() bool { return r.peer != nil && r.peer.busy }
 
 func (w *Worker) release(r *Request) {
-	if r.holds--; r.holds == 0 {
-		if w.completions++; r.Watcher != nil {
-			r.Watcher.Completed()
-		}
+	if r.holds--; r.holds == 0 && r.Watcher != nil {
+		r.Watcher.Completed()
 	}
 }
 
@@ -152,11 +164,23 @@ func (w *Worker) Cancel(r *Request, err error) {
 func (r *Request) Succeeded() bool { return !r.failed && (r.op != OpReceive || r.size <= len(r.buf)) }
 
 // Collect returns a complete request's result, and frees it.
-func (w *Worker) Collect(r *Request) (st Status, err error) {
+func (w *Worker) Collect(r *Request) (Status, error) {
+	if r.op != OpReceive || r.peer == nil || !r.Succeeded() {
+		return w.collectOther(r)
+	}
+	st := Status{int(r.source), int(r.tag), r.size}
+	if r.source < 0 {
+		st.Source = r.group.place(r.peer.rank)
+	}
+	w.Free(r)
+	return st, nil
+}
+
+func (w *Worker) collectOther(r *Request) (st Status, err error) {
 	switch {
 	case r.op == OpSend:
 	case r.peer != nil:
-		st = Status{r.group.place(r.peer.rank), r.tag, r.size}
+		st = Status{r.group.place(r.peer.rank), int(r.tag), r.size}
 	case !r.failed:
 		st = Status{ProcNull, AnyTag, 0}
 	}
@@ -170,9 +194,9 @@ func (w *Worker) Collect(r *Request) (st Status, err error) {
 // Free is Collect for a request that has succeeded, and whose status nobody wants.
 func (w *Worker) Free(r *Request) {
 	r.serial++
-	r.buf, r.group = nil, nil
-	if len(w.spareRequests) < maxSpares {
-		w.spareRequests = append(w.spareRequests, r)
+	if r.buf, r.group = nil, nil; w.spareCount < maxSpares {
+		r.next, w.spareRequests = w.spareRequests, r
+		w.spareCount++
 	}
 }
 
@@ -208,6 +232,6 @@ func (r *Request) receives(size int) bool {
 // noteReported records that a caller has been told of a peer's failure.
 func (g *Group) noteReported(err error) {
 	if blamed, ok := err.(*wire.PeerError); ok && blamed.Rank >= 0 && !errors.Is(err, ErrFinalized) { //nolint:errorlint // ours is never wrapped here
-		g.peer(blamed.Rank).reported = true
+		g.peers[blamed.Rank].reported = true
 	}
 }

@@ -18,68 +18,80 @@ const (
 
 // Send starts a send. It returns nil if that is complete at once, as it is when the link has room.
 func (g *Group) Send(buf []byte, dst, tag int, mode Mode) *Request {
-	if uint(dst) >= uint(g.size) || uint(tag) > match.MaxTag || g.refusal() != nil {
-		return g.refuseSend(len(buf), dst, tag)
+	if uint(dst) >= uint(len(g.peers)) || uint(tag) > match.MaxTag || !g.inOrder() {
+		return g.sendIfAllowed(buf, dst, tag, mode)
 	}
-	w, p, cost := g.worker, g.peer(dst), charge(len(buf))
-	if p.state >= left {
-		return g.refuseSend(len(buf), dst, tag)
-	}
-	p.traffic.sent(len(buf))
-	sync := mode == Synchronous || g.alwaysSync
-	if len(buf) > p.EagerLimit || cost > p.credit {
-		return w.sendRTS(g.newSend(p, buf, tag, sync))
+	p, cost := g.peers[dst], charge(len(buf))
+	if p.direct == nil || len(buf) > p.EagerLimit || cost > p.credit || mode == Synchronous || g.alwaysSync {
+		return g.sendWithRequest(buf, dst, tag, mode)
 	}
 	p.credit -= cost
-
-	var r *Request
-	h := wire.Header{Kind: kindEager, Len: uint32(len(buf)), Arg: g.label(tag)}
-	if sync {
-		r = g.newSend(p, buf, tag, true)
-		h.Kind, h.Ref = kindSync, p.refs.add(r)
-	}
-	taken, status, more := 0, transport.NoRoom, false
-	if p.direct != nil {
-		transport.RaceRelease()
-		more = mode == Gatherable && w.gathers(p)
-		taken, status = p.direct.Write(h, buf, more)
-	} else if p == w.self {
-		status = transport.Sent
-		_ = w.deliver(p, h, buf, w.posted.Find(match.Key{Label: h.Arg, Source: p.rank})) // it has the credit
-	}
+	p.traffic.sent(len(buf))
+	more := mode == Gatherable && p.gathers(g.worker)
+	transport.RaceRelease()
+	taken, status := p.direct.Write(wire.Header{Kind: kindEager, Len: uint32(len(buf)), Arg: g.label(tag)}, buf, more)
 	if status == transport.Sent {
-		if r != nil {
-			w.release(r)
-		}
-		return r
+		return nil
 	}
 
-	if r == nil {
-		r = g.newSend(p, buf, tag, false)
-	}
+	r := g.newSend(p, buf, tag, false)
 	if status == transport.NoRoom {
-		w.enqueue(p, frame{header: h, request: r})
+		g.worker.enqueue(p, r.eagerFrame())
 	} else if p.first.started(buf[taken:], r); taken < len(buf) || !more {
-		w.markBusy(p) // a frame that is only gathered waits for Flush
+		g.worker.markBusy(p) // a frame that is only gathered waits for Flush
 	}
 	return r
 }
 
+func (g *Group) sendIfAllowed(buf []byte, dst, tag int, mode Mode) *Request {
+	if g.checkSend(dst, tag) != nil || dst == ProcNull {
+		return g.refuseSend(len(buf), dst, tag)
+	}
+	return g.Send(buf, dst, tag, mode)
+}
+
+// sendWithRequest is for a send that cannot be complete at once: it needs an answer, or has frames before it.
+func (g *Group) sendWithRequest(buf []byte, dst, tag int, mode Mode) *Request {
+	w, p, cost := g.worker, g.peers[dst], charge(len(buf))
+	if p.state >= left {
+		return g.refuseSend(len(buf), dst, tag)
+	}
+	p.traffic.sent(len(buf))
+	r := g.newSend(p, buf, tag, mode == Synchronous || g.alwaysSync)
+	if len(buf) > p.EagerLimit || cost > p.credit {
+		return w.sendRTS(r)
+	}
+	p.credit -= cost
+	f := r.eagerFrame()
+	if r.sync {
+		f.header.Kind, f.header.Ref = kindSync, p.refs.add(r)
+	}
+	if p == w.self {
+		w.deliver(p, f.header, buf, false) // it has the credit
+		w.release(r)
+	} else {
+		w.emit(p, &f)
+	}
+	return r
+}
+
+func (r *Request) eagerFrame() frame {
+	return frame{header: wire.Header{Kind: kindEager, Len: uint32(len(r.buf)), Arg: r.group.label(int(r.tag))}, request: r}
+}
+
 // gathers counts an Isend, and reports whether it may wait for others to join it.
 // The first few after a Flush may not, since a lone message should leave at once.
-func (w *Worker) gathers(p *peer) bool {
+func (p *peer) gathers(w *Worker) bool { return p.gathering || w.countIsend(p) }
+
+func (w *Worker) countIsend(p *peer) bool {
 	if p.epoch != w.epoch {
 		p.epoch, p.burst = w.epoch, 0
 	}
-	if p.burst++; p.burst == p.GatherAfter+1 {
-		w.startGathering(p)
+	if p.burst++; p.burst > p.GatherAfter {
+		p.gathering, w.gathering = true, append(w.gathering, p)
+		w.host.OutputWaits()
 	}
-	return p.burst > p.GatherAfter
-}
-
-func (w *Worker) startGathering(p *peer) {
-	w.gathering = append(w.gathering, p)
-	w.host.OutputWaits()
+	return p.gathering
 }
 
 func (g *Group) newSend(p *peer, buf []byte, tag int, sync bool) *Request {
@@ -90,10 +102,10 @@ func (g *Group) newSend(p *peer, buf []byte, tag int, sync bool) *Request {
 
 // SendParts is Send for the message that the parts make together. It may change the slice.
 func (g *Group) SendParts(parts [][]byte, size, dst, tag int) *Request {
-	if g.checkSend(dst, tag) != nil || dst == ProcNull || g.peer(dst).state >= left {
+	if g.checkSend(dst, tag) != nil || dst == ProcNull || g.peers[dst].state >= left {
 		return g.refuseSend(size, dst, tag)
 	}
-	r := g.newSend(g.peer(dst), nil, tag, g.alwaysSync)
+	r := g.newSend(g.peers[dst], nil, tag, g.alwaysSync)
 	r.size, r.extra().parts = size, parts
 	r.peer.traffic.sent(size)
 	return g.worker.sendRTS(r)
@@ -120,7 +132,7 @@ func (g *Group) refuseSend(size, dst, tag int) *Request {
 	}
 	r := g.newSend(nil, nil, tag, false)
 	if r.size = size; err == nil {
-		r.peer = g.peer(dst)
+		r.peer = g.peers[dst]
 		err = g.blame(r.peer, r.peer.absence())
 	}
 	g.worker.fail(r, err)

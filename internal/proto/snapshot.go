@@ -9,7 +9,7 @@ import (
 
 // Describe copies what a report says of a request that has not been collected.
 func (r *Request) Describe() diag.Request {
-	d := diag.Request{Peer: r.Peer(), Label: describeLabel(r.group.context, r.tag), Bytes: r.size, Kind: diag.Send}
+	d := diag.Request{Peer: r.Peer(), Label: describeLabel(r.group.context, int(r.tag)), Bytes: r.size, Kind: diag.Send}
 	d.Unlinked = r.peer != nil && r.peer.state < linked
 	switch {
 	case r.op == OpReceive && !r.InCollective():

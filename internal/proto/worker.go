@@ -87,11 +87,11 @@ type Worker struct {
 	gathering []*peer // whose links may hold frames back until then
 	busy      []*peer // with output that waits for room, or a single copy under way
 
-	inbound     int    // holds on matched receives, by lanes, refs and single copies
-	frames      uint64 // counts frames read
-	completions uint64 // counts requests completed
+	inbound int    // holds on matched receives, by lanes, refs and single copies
+	frames  uint64 // counts frames read
 
-	spareRequests []*Request
+	spareRequests *Request
+	spareCount    int
 	spareMessages []*Message
 	buffers       bufferPool
 
@@ -109,12 +109,13 @@ func New(config Config, host Host) *Worker {
 		host: host, tuning: config.Tuning, sync: config.Sync, peers: make([]peer, len(config.Routes)), epoch: 1, ended: map[uint64]*Ending{},
 		comms: communicators{known: map[uint64]*communicator{}, early: map[uint64]Split{}, strays: map[uint64]int32{}},
 	}
+	all := make([]*peer, len(w.peers))
 	for rank, route := range config.Routes {
-		w.peers[rank] = peer{rank: int32(rank), credit: config.Credit, Route: route}
+		w.peers[rank], all[rank] = peer{rank: int32(rank), credit: config.Credit, Route: route}, &w.peers[rank]
 	}
 	w.self = &w.peers[config.Rank]
 	w.self.state = linked
-	w.world = w.register(Group{size: len(w.peers), rank: config.Rank})
+	w.world = w.register(Group{size: len(w.peers), rank: config.Rank, peers: all})
 	return w
 }
 
