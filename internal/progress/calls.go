@@ -68,10 +68,34 @@ func (c *Comm) SendParts(parts [][]byte, size, dst, tag int) (err error) {
 
 // Recv receives one message.
 func (c *Comm) Recv(buf []byte, src, tag int) (proto.Status, error) {
-	e := c.engine
-	e.mu.Lock()
-	st, err := e.finish(c.group.Post(proto.OpReceive, buf, src, tag), c.Context, "Recv")
-	e.mu.Unlock()
+	c.engine.mu.Lock()
+	st, err := c.receive(proto.OpReceive, buf, src, tag, nil)
+	c.engine.mu.Unlock()
+	return st, err
+}
+
+// receive waits on the likely ring for a moment, as tryPoll does, and posts a request only if that fails.
+// If the op leaves a message claimed, that is stored in claimed.
+func (c *Comm) receive(op proto.Op, buf []byte, src, tag int, claimed **proto.Message) (proto.Status, error) {
+	e, source := c.engine, anyRank
+	if uint(src) < uint(c.group.Size()) {
+		source = c.group.JobRank(src)
+	}
+	e.beginCall()
+	l := e.latest
+	if !e.mayWaitOn(l, source) {
+		l = e.likelyRing(source)
+	}
+	if l != nil && c.group.Expect(src, tag) && l.ring.Await(e.looks(source, briefLooks)) {
+		if st, ok := c.group.TryReceive(l.lane, buf); ok {
+			return st, nil
+		}
+	}
+	r := c.group.Post(op, buf, src, tag)
+	st, err := e.finish(r, c.Context, "Recv")
+	if claimed != nil {
+		*claimed = r.TakeMessage()
+	}
 	return st, err
 }
 
@@ -102,15 +126,24 @@ func (c *Comm) Sendrecv(send []byte, dst, sendTag int, recv []byte, src, recvTag
 	}
 	e := c.engine
 	e.mu.Lock()
-	defer e.mu.Unlock()
-	if err := c.group.CheckSendrecv(dst, sendTag, src, recvTag); err != nil {
-		return proto.Status{}, err
+	var st proto.Status
+	var err error
+	if !c.group.AreRanksAndTags(dst, sendTag, src, recvTag) {
+		err = c.group.CheckSendrecv(dst, sendTag, src, recvTag)
 	}
-	out := c.group.Send(send, dst, sendTag, proto.Standard)
-	in := c.group.Post(proto.OpReceive, recv, src, recvTag)
-	if out == nil {
-		return e.finish(in, c.Context, "Sendrecv")
+	if err == nil {
+		if out := c.group.Send(send, dst, sendTag, proto.Standard); out == nil {
+			st, err = c.receive(proto.OpReceive, recv, src, recvTag, nil)
+		} else {
+			st, err = c.finishBoth(out, c.group.Post(proto.OpReceive, recv, src, recvTag))
+		}
 	}
+	e.mu.Unlock()
+	return st, err
+}
+
+func (c *Comm) finishBoth(out, in *proto.Request) (proto.Status, error) {
+	e := c.engine
 	if c.Context != nil {
 		e.bind(in, c.Context)
 	}

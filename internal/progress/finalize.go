@@ -68,7 +68,7 @@ func (e *Engine) HangUp() error {
 func (e *Engine) Close(cause error) {
 	e.mu.Lock()
 	if !e.closing {
-		e.closing = true
+		e.closing, e.latest = true, nil
 		e.worker.Refuse(cause)
 		e.stopWatching()
 		e.pollUntil(func() bool { return !e.polling })

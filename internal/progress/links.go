@@ -38,7 +38,8 @@ type link struct {
 	Link
 	ring   *shmq.Link // the same, if it is shared memory
 	lane   *proto.Lane
-	polled bool // in links.rings
+	rank   int
+	polled bool // it is an open ring, and in links.rings
 	used   bool // since the last aging
 	closed bool
 }
@@ -71,7 +72,7 @@ func (e *Engine) Attach(rank int, conn Link, path proto.Path) {
 		e.worker.Drain(rank, proto.MayBeAlive, err)
 		return
 	}
-	l := &link{Link: conn, used: true}
+	l := &link{Link: conn, rank: rank, used: true}
 	e.byDescriptor = append(e.byDescriptor, make([]*link, max(fd+1-len(e.byDescriptor), 0))...)
 	if e.byDescriptor[fd] = l; path != proto.Rail {
 		e.first[rank] = l
@@ -98,6 +99,7 @@ func (e *Engine) detach(l *link) {
 	case l.ring == nil:
 		e.sockets--
 	case l.polled:
+		l.polled = false
 		e.rings = slices.DeleteFunc(slices.Clone(e.rings), func(other *link) bool { return other == l })
 	default:
 		e.armedRings--

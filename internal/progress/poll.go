@@ -49,46 +49,61 @@ func (e *Engine) poll(l *link) bool {
 // tryPoll gives a request a moment to complete through the ring that it is likeliest to, and reports
 // whether it has. It keeps the lock, so it needs neither a waiter nor the poller's role.
 func (e *Engine) tryPoll(r *proto.Request, looks int) bool {
-	l := e.likelyRing(r)
-	if l == nil {
-		return r.Complete()
+	if r.PeerIsBusy() {
+		return false
 	}
-	if r.Peer() == anyRank && len(e.rings) > 1 {
-		looks = min(looks, wildLooks)
+	l := e.latest
+	if !e.mayWaitOn(l, r.Peer()) {
+		if l = e.likelyRing(r.Peer()); l == nil || r.Complete() {
+			return r.Complete()
+		}
 	}
-	looks = e.crowd.looks(looks)
-	l.used, e.latest = true, l
 	for polls := 0; polls < 4 && l.ring.Await(looks); polls++ {
 		if e.worker.Poll(l.lane, true); r.Complete() {
 			return true
 		}
-		if l.closed {
+		if !l.polled {
 			break
 		}
 	}
 	return false
 }
 
-// likelyRing returns the ring to wait on, if there is one and the request still has to.
+// mayWaitOn counts a try, and reports whether likelyRing would do nothing but return l.
+func (e *Engine) mayWaitOn(l *link, source int) bool {
+	e.pollDebt++
+	return l != nil && l.rank == source && l.polled && !e.polling && !e.watching && e.pollDebt%triesPerPass != 0 && e.active.Load()
+}
+
+// likelyRing returns the ring on which a call may wait for a moment, or nil.
 // Now and then it first looks at all else, so that a stream of such calls starves nothing.
-func (e *Engine) likelyRing(r *proto.Request) *link {
-	if e.polling || e.closing || r.PeerIsBusy() {
+func (e *Engine) likelyRing(source int) *link {
+	if e.polling || e.closing {
 		return nil
 	}
 	e.stopWatching()
-	source := r.Peer()
 	l := e.likely(source)
 	if l == nil || l.ring == nil {
 		return nil
 	}
-	if e.pollDebt++; e.pollDebt%triesPerPass == 0 || !e.active.Load() || source == anyRank && len(e.rings) > 1 {
-		e.passOver(l)
-		l.used = true
-		if e.ageRings(triesPerPass); l.closed || r.Complete() {
+	if l.used = true; e.pollDebt%triesPerPass == 0 || !e.active.Load() || source == anyRank && len(e.rings) > 1 {
+		if e.passOver(l) && source == anyRank {
+			return nil // another ring may have had the message
+		}
+		if e.ageRings(triesPerPass); !l.polled {
 			return nil
 		}
 	}
+	e.latest = l
 	return l
+}
+
+// looks is how often to look at that ring: once, if the peer may need this processor.
+func (e *Engine) looks(source, roomy int) int {
+	if source == anyRank && len(e.rings) > 1 {
+		roomy = wildLooks
+	}
+	return e.crowd.looks(roomy)
 }
 
 // A goroutine that selects on Done is woken by the background, which takes microseconds. So Done
@@ -96,7 +111,7 @@ func (e *Engine) likelyRing(r *proto.Request) *link {
 const doneLooks, maxDoneMisses, doneRetry = 400, 4, 16
 
 func (e *Engine) tryBeforeSelecting(r *proto.Request) {
-	if e.doneMisses < maxDoneMisses || e.doneMisses%doneRetry == 0 {
+	if !e.config.Crowded && (e.doneMisses < maxDoneMisses || e.doneMisses%doneRetry == 0) {
 		e.tryPoll(r, doneLooks)
 	}
 	if e.doneMisses++; r.Complete() {
@@ -120,7 +135,7 @@ func (e *Engine) passOver(skipped *link) (moved bool) {
 		moved = true
 	}
 	for _, l := range e.rings {
-		if l != skipped && !l.closed && l.ring.Ready() {
+		if l != skipped && l.polled && l.ring.Ready() {
 			moved = e.poll(l) || moved
 		}
 	}

@@ -116,9 +116,8 @@ func (c *Comm) claimed(r *proto.Request) Message {
 func (c *Comm) RecvGrowing(buf []byte, src, tag int, grow func(size int) []byte) (proto.Status, error) {
 	e := c.engine
 	e.mu.Lock()
-	r := c.group.Post(proto.OpReceiveIfItFits, buf, src, tag)
-	st, err := e.finish(r, c.Context, "Recv")
-	m := r.TakeMessage()
+	var m *proto.Message
+	st, err := c.receive(proto.OpReceiveIfItFits, buf, src, tag, &m)
 	if m == nil {
 		e.mu.Unlock()
 		return st, err

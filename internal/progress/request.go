@@ -31,7 +31,7 @@ func (h Request) live() bool {
 
 // finish waits for a request, which ctx may cancel, and collects it.
 func (e *Engine) finish(r *proto.Request, ctx context.Context, call string) (proto.Status, error) {
-	if e.beginCall(); !r.Complete() && !e.tryPoll(r, briefLooks) || r.Watcher != nil || ctx != nil {
+	if e.beginCall(); !r.Complete() && !e.tryPoll(r, e.looks(r.Peer(), briefLooks)) || r.Watcher != nil || ctx != nil {
 		e.finishSlowly(r, ctx, call)
 	}
 	return e.worker.Collect(r)

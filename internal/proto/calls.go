@@ -38,6 +38,11 @@ func mix(hash, word uint64) uint64 {
 	return high ^ low
 }
 
+// equals is ==, which would call a function.
+func (c *Call) equals(other *Call) bool {
+	return c.What == other.What && c.Root == other.Root && c.Type == other.Type && c.Bytes == other.Bytes && c.Op == other.Op
+}
+
 func (c *Call) signature() uint64 {
 	hash := mix(mix(c.What.Hash, uint64(c.Root)), uint64(c.Bytes))
 	if c.Type != nil {
@@ -89,15 +94,21 @@ type callRun struct {
 }
 
 func (l *callLog) add(call *Call) {
-	if l.count++; len(l.runs) == 0 || l.runs[l.last].Call != *call {
-		if len(l.runs) < loggedRuns {
-			l.runs = append(l.runs, callRun{})
+	if l.count++; len(l.runs) == 0 || !l.runs[l.last].equals(call) {
+		if l.last++; l.last >= len(l.runs) {
+			l.wrapOrGrow()
 		}
-		l.last = (l.last + 1) % len(l.runs)
-		l.runs[l.last] = callRun{Call: *call, signature: call.signature(), first: l.count}
+		run := &l.runs[l.last]
+		run.Call, run.signature, run.first = *call, call.signature(), l.count
 	}
 	run := &l.runs[l.last]
 	run.last, l.chain = l.count, mix(l.chain+l.count, run.signature)
+}
+
+func (l *callLog) wrapOrGrow() {
+	if l.last = len(l.runs) % loggedRuns; len(l.runs) < loggedRuns {
+		l.runs = append(l.runs, callRun{})
+	}
 }
 
 func (l *callLog) oldestFirst() []callRun {

@@ -52,10 +52,12 @@ func (w *Worker) Poll(l *Lane, lazy bool) bool {
 		if !ok {
 			return w.checkEnd(l) || n > 0
 		}
-		if transport.RaceAcquire(); isEager(h.Kind) && l.path != Rail {
-			outcome = w.deliver(l.peer, h, payload, lazy && outcome == served)
-		} else {
+		transport.RaceAcquire()
+		mayLeave := lazy && outcome == served
+		if !isEager(h.Kind) || l.path == Rail {
 			outcome = w.openFrame(l, h, payload)
+		} else if outcome = w.deliver(l.peer, h, payload, nil); outcome == leftInLink && !mayLeave {
+			outcome = w.keepUnexpected(l.peer, h, payload)
 		}
 		if outcome == opened {
 			outcome, _ = w.readPayload(l)
@@ -83,38 +85,36 @@ func (w *Worker) checkEnd(l *Lane) bool {
 	return err != nil
 }
 
-// deliver gives an eager message to the earliest receive that fits. If there is none, it goes
-// to a buffer of our own, unless it may be left where it is.
-func (w *Worker) deliver(p *peer, h wire.Header, payload []byte, mayLeave bool) delivery {
-	key, size := match.Key{Label: h.Arg, Source: p.rank}, int(h.Len)
+// deliver gives an eager message to the earliest receive that fits, and otherwise leaves it where it is.
+// last, if not nil, stands behind those that are posted, and takes only a message that is whole and not too long.
+func (w *Worker) deliver(p *peer, h wire.Header, payload []byte, last *Request) delivery {
+	key, size, r := match.Key{Label: h.Arg, Source: p.rank}, int(h.Len), last
 	posted := w.posted.Head()
-	if posted != nil && !posted.Key.Fits(key) {
+	if posted != nil && posted.Key != key {
 		posted = w.posted.Find(key)
 	}
-	if posted == nil || !posted.Owner.receives(size) {
-		if mayLeave {
+	if posted != nil {
+		if r = posted.Owner; !r.receives(size) {
 			return leftInLink
 		}
-		return w.keepUnexpected(p, h, payload, posted != nil || !w.probes.Empty())
+		if w.posted.Unlink(posted); posted.Indexed() {
+			w.posted.Unindex(posted)
+		}
+	} else if r == nil || len(payload) < size || len(r.buf) < size || !r.entry.Key.Fits(key) {
+		return leftInLink
 	}
-	r := posted.Owner
-	w.posted.Unlink(posted)
 	w.frames++
 	p.traffic.received(size)
 	r.op, r.peer, r.tag, r.size = OpReceive, p, int32(h.Arg&match.MaxTag), size
-	whole := len(payload) == size
-	if size == 8 && whole && len(r.buf) >= 8 {
-		*(*[8]byte)(r.buf) = [8]byte(payload) // a word needs no call
-	} else if whole && size > 0 {
-		cpu.Copy(r.buf, payload)
-	}
-	if posted.Indexed() {
-		w.posted.Unindex(posted)
-	}
-	if !whole {
+	switch {
+	case len(payload) < size:
 		dst := r.buf[:min(size, len(r.buf))]
 		p.first.in, w.inbound = incoming{open: true, header: h, dst: dst, excess: size - len(dst), request: r}, w.inbound+1
 		return opened
+	case len(payload) == 8 && len(r.buf) >= 8:
+		*(*[8]byte)(r.buf) = [8]byte(payload) // a word needs no call
+	case size > 0:
+		cpu.Copy(r.buf, payload)
 	}
 	if p.first != nil { // a rank has no link to itself
 		p.first.link.Consume()
@@ -126,7 +126,8 @@ func (w *Worker) deliver(p *peer, h wire.Header, payload []byte, mayLeave bool) 
 	return served
 }
 
-func (w *Worker) keepUnexpected(p *peer, h wire.Header, payload []byte, probed bool) delivery {
+// keepUnexpected copies an eager message to a buffer of our own.
+func (w *Worker) keepUnexpected(p *peer, h wire.Header, payload []byte) delivery {
 	size := int(h.Len)
 	if p.held+charge(size) > w.tuning.Credit {
 		return w.reject(p, wire.Corrupt("past its credit, a message of length", uint64(size)))
@@ -141,7 +142,7 @@ func (w *Worker) keepUnexpected(p *peer, h wire.Header, payload []byte, probed b
 	if cpu.Copy(m.data, payload); p.first != nil {
 		p.first.link.Consume()
 	}
-	if w.arrive(m); probed {
+	if w.arrive(m) {
 		return served
 	}
 	return kept

@@ -5,6 +5,7 @@ import (
 
 	"github.com/mpiwire/mpiwire/internal/cpu"
 	"github.com/mpiwire/mpiwire/internal/match"
+	"github.com/mpiwire/mpiwire/internal/transport"
 )
 
 func (g *Group) checkReceive(src, tag int) error {
@@ -17,14 +18,60 @@ func (g *Group) checkReceive(src, tag int) error {
 	return g.refusal()
 }
 
+// AreRanksAndTags reports whether CheckSendrecv would have nothing to say of the arguments.
+func (g *Group) AreRanksAndTags(dst, sendTag, src, recvTag int) bool {
+	return max(uint(dst), uint(src)) < uint(g.size) && uint(sendTag) <= match.MaxTag && (uint(recvTag) <= match.MaxTag || recvTag == AnyTag)
+}
+
 // CheckSendrecv returns the error of a bad argument, for which neither half may start.
 func (g *Group) CheckSendrecv(dst, sendTag, src, recvTag int) error {
-	if uint(dst) < uint(g.size) && uint(src) < uint(g.size) && uint(sendTag) <= match.MaxTag && (uint(recvTag) <= match.MaxTag || recvTag == AnyTag) {
-		return nil
-	}
 	err := cmp.Or(g.checkSend(dst, sendTag), g.checkReceive(src, recvTag))
 	g.noteReported(err)
 	return err
+}
+
+// Expect gives a blocking receive the worker's own request, which is never queued: as nothing else
+// can be posted meanwhile, it stands behind all that has been. TryReceive may follow, with no other
+// call between. Expect reports false if the receive needs Post: for a fault, or a message that is waiting.
+func (g *Group) Expect(src, tag int) bool {
+	w := g.worker
+	r := &w.blocking
+	return g.describe(r, src, tag) && (w.unexpected.Empty() || w.unexpected.Find(r.entry.Key) == nil)
+}
+
+// TryReceive delivers a lane's next frame if that is an eager message, and reports whether it has
+// completed the expected receive. If not, that receive has had no effect.
+func (g *Group) TryReceive(l *Lane, buf []byte) (st Status, ok bool) {
+	w := g.worker
+	r := &w.blocking
+	if r.holds, r.buf = 1, buf; !l.in.open {
+		if h, payload, arrived := l.link.Peek(); arrived && isEager(h.Kind) {
+			transport.RaceAcquire()
+			w.deliver(l.peer, h, payload, r)
+		}
+	}
+	if r.buf = nil; r.holds > 0 {
+		return Status{}, false
+	}
+	return Status{g.sourceOf(r), int(r.tag), r.size}, true
+}
+
+// describe fills in what a receive asks for, and reports whether that is sure to be in order.
+func (g *Group) describe(r *Request, src, tag int) bool {
+	key := &r.entry.Key
+	r.tag, r.source, key.Label, key.Wild = int32(tag), int32(src), g.label(tag), 0
+	if uint(tag) > match.MaxTag {
+		if key.Label, key.Wild = g.label(0), match.AnyTag; tag != AnyTag {
+			return false
+		}
+	}
+	if uint(src) < uint(len(g.peers)) {
+		p := g.peers[src]
+		r.peer, key.Source = p, p.rank
+		return p.state == linked && g.inOrder()
+	}
+	r.peer, key.Source, key.Wild = nil, 0, key.Wild|match.AnySource
+	return src == AnySource && g.failuresSeen == len(g.worker.failed) && g.inOrder()
 }
 
 // Post starts a receive or either kind of probe.
@@ -34,22 +81,8 @@ func (g *Group) Post(op Op, buf []byte, src, tag int) *Request {
 		w.restock()
 	}
 	r := w.takeSpare()
-	r.holds, r.op, r.group, r.buf, r.tag, r.source = 1, op, g, buf, int32(tag), int32(src)
-	key := &r.entry.Key
-	if uint(tag) <= match.MaxTag {
-		key.Label, key.Wild = g.label(tag), 0
-	} else {
-		key.Label, key.Wild = g.label(0), match.AnyTag
-	}
-	plain := g.inOrder() && (key.Wild == 0 || tag == AnyTag)
-	if uint(src) < uint(len(g.peers)) {
-		p := g.peers[src]
-		r.peer, key.Source, plain = p, p.rank, plain && p.state == linked
-	} else {
-		r.peer, key.Source, key.Wild = nil, 0, key.Wild|match.AnySource
-		plain = plain && src == AnySource && g.failuresSeen == len(w.failed)
-	}
-	if (plain && w.unexpected.Empty()) || r.mayQueue(src, tag) {
+	r.holds, r.op, r.group, r.buf = 1, op, g, buf
+	if g.describe(r, src, tag) && w.unexpected.Empty() || r.mayQueue(src, tag) {
 		w.queueOf(r).Push(&r.entry)
 	}
 	return r
@@ -111,21 +144,23 @@ func (w *Worker) withdrawWhere(verdict func(*Request) error) {
 	}
 }
 
-// arrive gives a whole envelope to the earliest receive that fits, or holds it.
-func (w *Worker) arrive(m *Message) {
+// arrive gives a whole envelope to the earliest receive that fits, or holds it. It reports whether
+// any receive or probe has fitted.
+func (w *Worker) arrive(m *Message) (fitted bool) {
 	key := m.entry.Key
 	if found := w.posted.Find(key); found != nil {
 		w.unpost(found.Owner)
 		w.pair(found.Owner, m)
-		return
+		return true
 	}
 	if len(w.ended) > 0 && w.ended[key.Context()] != nil {
 		w.refuseEnded(m)
-		return
+		return false
 	}
 	for found := w.probes.Find(key); found != nil; found = w.probes.Find(key) {
 		w.unpost(found.Owner)
 		w.pair(found.Owner, m)
+		fitted = true
 	}
 	switch {
 	case w.leaving != nil:
@@ -136,6 +171,7 @@ func (w *Worker) arrive(m *Message) {
 	default:
 		w.drop(m)
 	}
+	return fitted
 }
 
 // pair does with a message what the request is for, and takes over the caller's hold.

@@ -168,12 +168,17 @@ func (w *Worker) Collect(r *Request) (Status, error) {
 	if r.op != OpReceive || r.peer == nil || !r.Succeeded() {
 		return w.collectOther(r)
 	}
-	st := Status{int(r.source), int(r.tag), r.size}
-	if r.source < 0 {
-		st.Source = r.group.place(r.peer.rank)
-	}
+	st := Status{r.group.sourceOf(r), int(r.tag), r.size}
 	w.Free(r)
 	return st, nil
+}
+
+// sourceOf gives the rank, in the group, that a receive has matched.
+func (g *Group) sourceOf(r *Request) int {
+	if r.source < 0 {
+		return g.place(r.peer.rank)
+	}
+	return int(r.source)
 }
 
 func (w *Worker) collectOther(r *Request) (st Status, err error) {

@@ -67,7 +67,9 @@ func (g *Group) sendWithRequest(buf []byte, dst, tag int, mode Mode) *Request {
 		f.header.Kind, f.header.Ref = kindSync, p.refs.add(r)
 	}
 	if p == w.self {
-		w.deliver(p, f.header, buf, false) // it has the credit
+		if w.deliver(p, f.header, buf, nil) == leftInLink {
+			w.keepUnexpected(p, f.header, buf) // it has the credit
+		}
 		w.release(r)
 	} else {
 		w.emit(p, &f)

@@ -139,7 +139,31 @@ func (s *simulation) send() {
 func (s *simulation) receive() {
 	c := s.newCall(pick(s, []Op{OpReceive, OpReceive, OpReceive, OpReceive, OpProbe, OpMprobe}))
 	c.peer, c.tag = pick(s, []int{c.peer, AnySource}), pick(s, []int{c.tag, AnyTag})
-	s.post(c)
+	if c.op != OpReceive || !s.tryBlocking(c) {
+		s.post(c)
+	}
+}
+
+// tryBlocking reports whether a receive has been served straight from a lane.
+func (s *simulation) tryBlocking(c *call) bool {
+	e := pick(s, s.ends)
+	if e.rank != c.rank || e.path == Rail || e.lane == nil || e.lane.closed {
+		return false
+	}
+	r, g := s.ranks[c.rank], s.ranks[c.rank].groups[c.comm]
+	if e.Arrive(maxSize); !g.Expect(c.peer, c.tag) {
+		return false
+	}
+	st, ok := g.TryReceive(e.lane, c.buffer())
+	if !ok {
+		s.compare()
+		return false
+	}
+	r.model.post(c)
+	if s.compare(); c.message == nil || !s.isRight(c, st, nil) {
+		differs("%+v, with %+v, gave %v", c, c.message, st)
+	}
+	return true
 }
 
 func (s *simulation) post(c *call) {

@@ -82,6 +82,7 @@ type Worker struct {
 	unexpected match.Messages[Message]
 	claimed    match.Messages[Message] // by Mprobe, and not yet received
 	comms      communicators
+	blocking   Request // see Expect
 
 	epoch     uint64  // counts calls of Flush
 	gathering []*peer // whose links may hold frames back until then
