@@ -50,7 +50,9 @@ func run(args []string) {
 		fmt.Fprintf(os.Stderr, "mpiwire: ignoring the hosts' %s=\n", strings.Join(ignored, "=, "))
 	}
 	status, err := launch.Run(line.job)
-	cli.Check(flags, err)
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", flags.Name(), err)
+	}
 	os.Exit(status)
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/mpiwire/mpiwire/internal/testhost"
 )
@@ -78,6 +79,44 @@ func TestSeveralProgramsAreOneJob(t *testing.T) {
 
 func TestRanksGetTheLaunchersOtherDescriptors(t *testing.T) {
 	shell(t, `$RUN -n 2 sh -c 'echo three >&3; echo four >&4' 3>&1 4>&1`).Exits(0, `(?s)three.*three`, `(?s)four.*four`)
+}
+
+func TestWhatARankHasStartedMayFinish(t *testing.T) {
+	shell(t, `$RUN -n 2 sh -c '(sleep 0.3; echo late) &'`).Exits(0, `^late\nlate\n$`)
+	shell(t, `$RUN -n 2 setsid $RANKS whoami a`).Exits(0, "a 1/2")
+	shell(t, `$RUN -n 1 -wdir /usr printenv PWD`).Exits(0, "^/usr\n")
+	// The wrapper dies of the signal at once, and its program takes a while over it.
+	run := shell(t, `exec $RUN -n 2 sh -c '$RANKS signals 15; true'`)
+	run.Await("listening")
+	run.Signal(syscall.SIGTERM)
+	run.Exits(143, `counted \[1 1]`)
+}
+
+func TestASignalSparesWrappersAndComesOnceThroughAnotherLauncher(t *testing.T) {
+	for _, line := range []string{`-n 2 sh -c '$RANKS signals 3; true'`, `-n 1 $RUN -n 2 $RANKS signals 3`} {
+		run := shell(t, "exec $RUN "+line)
+		run.Await("listening")
+		run.Signal(syscall.SIGQUIT)
+		run.Exits(0, `counted \[1 1]`)
+	}
+}
+
+func TestASecondHangUpKillsNobody(t *testing.T) {
+	run := shell(t, `exec $RUN -n 2 $RANKS signals 1`)
+	run.Await("listening")
+	run.Signal(syscall.SIGHUP)
+	time.Sleep(50 * time.Millisecond)
+	run.Signal(syscall.SIGHUP)
+	run.Exits(0, "counted")
+}
+
+func TestAHostThatIsSlowToConnectDoesNotChangeTheStatus(t *testing.T) {
+	ssh := writeFile(t, t.TempDir()+"/ssh", "#!/bin/sh\necho connecting >&2; exec sleep 600")
+	start(t, "%s run -ssh %s -hosts a -timeout 0.2 true", mpiwire, ssh).Exits(124, "not every host was ready")
+	run := start(t, "%s run -ssh %s -hosts a true", mpiwire, ssh)
+	run.Await("connecting")
+	run.Signal(syscall.SIGINT)
+	run.Exits(130)
 }
 
 func TestThisHostNeedsNoRemoteShell(t *testing.T) {

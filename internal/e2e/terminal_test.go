@@ -54,6 +54,9 @@ var habits = []habit{
 	{"Ctrl-Z stops every rank, and bg lets them go on", []string{
 		sleepers, bothUp, ctrlZ, "Stopped", "until_states TT\n", "states are", "bg; until_states SS\n", "states are",
 	}, false},
+	{"Ctrl-Z stops a job whose reader has stalled", []string{
+		`$RUN $LABEL sh -c 'echo $$ >>pids; exec yes' | (sleep 0.5; echo "fu""ll"; exec sleep 600)` + "\n", "full", ctrlZ, "Stopped", "until_states TT\n", "states are",
+	}, false},
 	{"Ctrl-Z works again after fg", []string{
 		sleepers, bothUp, ctrlZ, "Stopped", "until_states TT; (until_states SS &) ; fg\n", "(?s)states are.*states are", ctrlZ, "Stopped", "until_states TT\n", "states are",
 	}, false},

@@ -69,6 +69,7 @@ type run struct {
 
 	running  int // ranks
 	starting int // sites
+	occupied int // sites that have processes
 	status   int
 	ending   bool
 	killed   bool           // SIGKILL has been sent
@@ -125,7 +126,13 @@ func Run(job Job) (int, error) {
 
 func (r *run) supervise() {
 	orphaned := watchGoRun()
-	for r.running > 0 {
+	r.output.signals, r.output.pass = r.signals, r.pass
+	defer func() { r.output.signals = nil }()
+	var lingering <-chan time.Time
+	for r.running > 0 || r.occupied > 0 {
+		if r.running == 0 && lingering == nil {
+			lingering = time.After(killGrace) // for such as a filter that a rank has piped its output to
+		}
 		select {
 		case e := <-r.events:
 			if r.handle(e); r.killed {
@@ -141,11 +148,16 @@ func (r *run) supervise() {
 			r.giveUp(1, fmt.Sprintf("every rank has been in Init for %v (MPIWIRE_TIMEOUT)", r.settings.Timeout))
 		case <-r.timeout:
 			r.giveUp(TimeoutStatus, fmt.Sprintf("the job has run for its -timeout of %v", r.Timeout))
+		case <-lingering:
+			if !r.ending {
+				r.output.say(fmt.Sprintf("ending the processes that have outlived the ranks by %v", killGrace))
+				r.end(0)
+			}
 		case <-orphaned:
 			r.end(1)
 		case <-r.escalate:
-			if r.killed && !r.local {
-				return // a host does not answer; closing its connection ends its ranks
+			if r.killed && (!r.local || r.running == 0) {
+				return // a host does not answer, or a process cannot be killed
 			}
 			r.signal(signalOrder{Signal: r.next})
 			r.killed, r.next, r.escalate = r.next == syscall.SIGKILL, syscall.SIGKILL, time.After(killGrace)
@@ -161,6 +173,8 @@ func (r *run) handle(e event) {
 		r.inputOK <- struct{}{}
 	case eventStarted:
 		r.starting--
+	case eventEmpty:
+		r.occupied--
 	case eventEntered, eventJoined, eventExit:
 		if e.Kind == eventExit {
 			r.exited(e)
@@ -210,5 +224,8 @@ func (r *run) end(status int) {
 	r.status = cmp.Or(r.status, status)
 	if !r.ending {
 		r.ending, r.next, r.escalate = true, syscall.SIGTERM, time.After(endGrace)
+		if r.signaled != 0 { // a wrapper may have died of it, while its program is still tidying up
+			r.next, r.escalate = syscall.SIGKILL, time.After(killGrace)
+		}
 	}
 }

@@ -20,6 +20,9 @@ type output struct {
 	lines   []byte
 	urgent  <-chan struct{} // closed when the job has been told to end
 	dropped bool
+	// While a write waits for its reader, these are still passed on.
+	signals <-chan os.Signal
+	pass    func(syscall.Signal)
 }
 
 type stream struct {
@@ -91,17 +94,18 @@ func (o *output) await(file io.Writer, data []byte) error {
 	var pieces atomic.Int64
 	written := make(chan error, 1)
 	go func() { written <- writePieces(file, data, &pieces) }()
-	select {
-	case err := <-written:
-		return err
-	case <-o.urgent:
-		pieces.Store(0)
-	}
-	for moved := true; moved; moved = pieces.Swap(0) > 0 {
+	var check <-chan time.Time
+	for urgent, moved := o.urgent, true; moved; {
 		select {
 		case err := <-written:
 			return err
-		case <-time.After(killGrace):
+		case sig := <-o.signals:
+			o.pass(sig.(syscall.Signal))
+		case <-urgent:
+			pieces.Store(0)
+			urgent, check = nil, time.After(killGrace)
+		case <-check:
+			moved, check = pieces.Swap(0) > 0, time.After(killGrace)
 		}
 	}
 	return errStoppedReader

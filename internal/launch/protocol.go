@@ -102,6 +102,7 @@ const (
 	eventEntered // the rank has called Init
 	eventJoined  // its Init has succeeded
 	eventExit    // Number is the rank's exit status; Data says how it ended
+	eventEmpty   // no process is left on the host, though ranks' exits may still be on their way
 	eventFailure // Data says why the site cannot go on
 	eventInput   // rank 0 has taken the last input
 )

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"syscall"
@@ -19,6 +20,9 @@ func (a *agent) startRanks(o *start) {
 	for app, p := range a.Programs {
 		env := bootstrap.NewEnv(slices.Concat(ranksEnvironment().List(), p.Env, o.Env))
 		env["MPIWIRE_LAUNCHER_PID"] = strconv.Itoa(os.Getpid())
+		if dir, err := filepath.Abs(p.Dir); err == nil && p.Dir != "" {
+			env["PWD"] = dir
+		}
 		for _, name := range rankVariables {
 			delete(env, name)
 		}
@@ -44,7 +48,11 @@ func (a *agent) startRanks(o *start) {
 			a.children.leaveTerminal()
 		}
 	}
-	go a.report(event{Kind: eventStarted})
+	go func() {
+		a.report(event{Kind: eventStarted})
+		a.children.awaitAll()
+		a.report(event{Kind: eventEmpty})
+	}()
 }
 
 var rankVariables = [...]string{"MPICH_IPROC", "MPICH_SHM_LOW", "MPICH_SHM_HIGH"}

@@ -41,8 +41,8 @@ func (r *run) pass(sig syscall.Signal) {
 	if !slices.Contains(enders, os.Signal(sig)) {
 		return
 	}
-	// Ranks may take their time over the first. A second is not asked.
-	if r.signaled != 0 {
+	// Ranks may take their time over the first. A second is not asked, but one hang-up can send two.
+	if r.signaled != 0 && sig != syscall.SIGHUP {
 		r.next, r.escalate = syscall.SIGKILL, time.After(0)
 	}
 	if r.signaled = sig; r.starting > 0 && reachedGroup { // rank 0 may have come too late for it
@@ -59,11 +59,11 @@ func (r *run) signal(o signalOrder) {
 // suspend stops the ranks and then this process, and returns when it has been continued.
 // The ranks get SIGSTOP, since Linux drops SIGTSTP for a process group that no shell looks after.
 func (r *run) suspend(reachedGroup bool) {
-	if r.running > 0 {
+	if r.occupied > 0 {
 		r.signal(signalOrder{syscall.SIGSTOP, reachedGroup})
 		time.Sleep(100 * time.Millisecond) // for the order to be written
 	}
-	if stopSelf(); r.running > 0 {
+	if stopSelf(); r.occupied > 0 {
 		r.signal(signalOrder{Signal: syscall.SIGCONT})
 	}
 	r.muster.restartClock()
@@ -120,7 +120,8 @@ func (w *witness) saw(sig syscall.Signal) bool {
 	if w == nil {
 		return false
 	}
-	_, _ = fmt.Fprintln(w.ask) // if it has been killed, it has seen nothing
+	_ = w.shell.Process.Signal(syscall.SIGCONT) // it stops with the group, and we may have been continued alone
+	_, _ = fmt.Fprintln(w.ask)                  // if it has been killed, it has seen nothing
 	answer, _ := w.answers.ReadString('\n')
 	w.seen = append(w.seen, strings.Fields(answer)...)
 	i := slices.Index(w.seen, strconv.Itoa(int(sig)))

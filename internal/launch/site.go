@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/mpiwire/mpiwire/internal/codec"
@@ -20,6 +21,8 @@ type site struct {
 	address string // at which the other hosts can reach it
 	port    int    // for rank 0, if that is here
 
+	empty bool // eventEmpty has come
+
 	news  chan<- event
 	queue chan order
 	ended chan struct{}
@@ -27,6 +30,7 @@ type site struct {
 	mu      sync.Mutex
 	running map[int]bool // nil once the connection has ended
 	closing bool
+	ready   bool
 }
 
 func newSite(name string, conn connection, s *setup, news chan<- event) *site {
@@ -54,6 +58,9 @@ func (s *site) serve(setup *setup) {
 	}
 	for rank := range lost {
 		s.news <- s.lostRank(rank)
+	}
+	if !s.empty {
+		s.news <- event{Kind: eventEmpty}
 	}
 }
 
@@ -91,7 +98,11 @@ func (s *site) converse(setup *setup) error {
 			s.queue <- order{Binary: &binaryOrder{e.Number, setup.Programs[e.Number].binary}}
 			continue
 		case eventReady:
-			s.port = e.Number
+			s.mu.Lock()
+			s.port, s.ready = e.Number, true
+			s.mu.Unlock()
+		case eventEmpty:
+			s.empty = true
 		case eventExit:
 			s.mu.Lock()
 			delete(s.running, e.Rank)
@@ -160,8 +171,11 @@ func (s *site) send(o order) {
 func (s *site) close() {
 	s.mu.Lock()
 	s.closing = true
+	connecting := !s.ready && s.agent != nil && s.running != nil
 	s.mu.Unlock()
-	_ = s.orders.Close()
+	if _ = s.orders.Close(); connecting {
+		_ = s.cmd.Process.Signal(syscall.SIGTERM) // it may not be reading yet
+	}
 	select {
 	case <-s.ended:
 	case <-time.After(2 * killGrace):

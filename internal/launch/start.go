@@ -90,9 +90,11 @@ func (r *run) awaitSites() error {
 			if sig == syscall.SIGTSTP {
 				r.suspend(false)
 			} else if sig == syscall.SIGQUIT || slices.Contains(enders, sig) {
+				r.status = 128 + int(sig.(syscall.Signal))
 				return errors.New(sig.String())
 			}
 		case <-r.timeout:
+			r.status = TimeoutStatus
 			return errors.New("not every host was ready within -timeout")
 		}
 	}
@@ -125,7 +127,7 @@ func (r *run) startRanks() {
 		}
 		orders[p.host].Ranks = append(orders[p.host].Ranks, rankSpec{rank, p.app, p.shmLow, p.shmHigh})
 	}
-	r.running, r.starting = len(r.places), len(orders)
+	r.running, r.starting, r.occupied = len(r.places), len(orders), len(orders)
 	for host, o := range orders {
 		r.sites[host].start(o)
 	}

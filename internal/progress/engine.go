@@ -56,6 +56,7 @@ type Engine struct {
 	closing     bool
 
 	spareWatches []*watch
+	spareSet     *waitSet
 	spareClaims  *claim
 	waitSets     map[uintptr]*waitSet
 	scopes       scopes

@@ -189,6 +189,7 @@ func (e *Engine) leaveSet(w *watch) {
 		w.set = nil
 		if set.members--; set.members == 0 && e.waitSets[set.slice] == set {
 			delete(e.waitSets, set.slice)
+			e.spareSet = set
 		}
 	}
 }
@@ -217,7 +218,10 @@ func (e *Engine) scan(handles []Request) int {
 func (e *Engine) setFor(handles []Request) *waitSet {
 	set := e.waitSets[addressOf(handles)]
 	if set == nil {
-		set = &waitSet{slice: addressOf(handles)}
+		if set, e.spareSet = e.spareSet, nil; set == nil {
+			set = new(waitSet)
+		}
+		*set = waitSet{slice: addressOf(handles), complete: set.complete[:0]}
 		e.waitSets[set.slice] = set
 	}
 	return set

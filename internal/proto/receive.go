@@ -82,23 +82,25 @@ func (g *Group) Post(op Op, buf []byte, src, tag int) *Request {
 	}
 	r := w.takeSpare()
 	r.holds, r.op, r.group, r.buf = 1, op, g, buf
-	if g.describe(r, src, tag) && w.unexpected.Empty() || r.mayQueue(src, tag) {
+	if inOrder := g.describe(r, src, tag); inOrder && w.unexpected.Empty() || r.mayQueue(src, tag, inOrder) {
 		w.queueOf(r).Push(&r.entry)
 	}
 	return r
 }
 
 // mayQueue reports false if it has ended the request: for a fault, or with a message that was waiting.
-func (r *Request) mayQueue(src, tag int) bool {
+func (r *Request) mayQueue(src, tag int, inOrder bool) bool {
 	g, w := r.group, r.group.worker
-	err := g.checkReceive(src, tag)
-	if err == nil && src == AnySource {
-		err = g.nextFailure()
-	}
-	if err != nil || src == ProcNull {
-		r.peer, r.size = nil, 0
-		w.fail(r, err)
-		return false
+	if !inOrder {
+		err := g.checkReceive(src, tag)
+		if err == nil && src == AnySource {
+			err = g.nextFailure()
+		}
+		if err != nil || src == ProcNull {
+			r.peer, r.size = nil, 0
+			w.fail(r, err)
+			return false
+		}
 	}
 	if found := w.unexpected.Find(r.entry.Key); found != nil {
 		if r.op != OpProbe {

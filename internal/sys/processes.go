@@ -9,12 +9,14 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 )
 
 // Process is one process, as it was a moment ago.
 type Process struct {
 	Pid, Parent, Group int
 	Name               string // the first 15 bytes of its executable's
+	caught             uint64 // bit n-1: signal n
 }
 
 // Stat describes the process with that id, or "self".
@@ -28,11 +30,18 @@ func Stat(pid string) (p Process, err error) {
 	if end < 0 {
 		return p, errors.New("process " + pid + " has just ended")
 	}
+	const caughtField = 31 // counting from the state
 	var state string
 	p.Name = rest[:end]
+	if fields := strings.Fields(rest[end+1:]); len(fields) > caughtField {
+		p.caught, _ = strconv.ParseUint(fields[caughtField], 10, 64)
+	}
 	_, err = fmt.Sscan(id+rest[end+1:], &p.Pid, &state, &p.Parent, &p.Group)
 	return p, err
 }
+
+// Catches reports whether the process has a handler for the signal.
+func (p Process) Catches(sig syscall.Signal) bool { return p.caught>>(sig-1)&1 != 0 }
 
 // Environment is what the process was started with. It is empty if we may not see it.
 func (p Process) Environment() []string { return p.list("environ") }
