@@ -17,16 +17,16 @@ import (
 )
 
 // measureFloors times a bare socket for the rows that bounce over TCP.
-func measureFloors(batch []*row) (turn []float64, err error) {
-	turn = make([]float64, len(batch))
+func measureFloors(batch []*row) (result []float64, err error) {
+	result = make([]float64, len(batch))
 	for i, r := range batch {
 		if r.TCP && r.Workload == "bounce" && runtime.GOMAXPROCS(0) > 1 {
-			if turn[i], err = socketFloor(r.Size); err != nil {
+			if result[i], err = socketFloor(r.Size); err != nil {
 				return nil, err
 			}
 		}
 	}
-	return turn, nil
+	return result, nil
 }
 
 // pingPong runs two sides on two threads, and returns the median trial's nanoseconds one way.

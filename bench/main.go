@@ -37,7 +37,7 @@ func main() {
 	}
 	flags.Func("rows", "run only the rows whose suite/name matches this `regexp`, such as '^core/shm bounce'", pattern(&o.rows))
 	flags.Func("only", "run only the peers whose name matches this `regexp`", pattern(&o.only))
-	flags.IntVar(&o.rounds, "rounds", 5, "how often each contender takes its turn")
+	flags.IntVar(&o.rounds, "rounds", 5, "how often each contender runs each row")
 	flags.Func("peer", "the installation `prefix` of an MPICH, Open MPI or Intel MPI; may be repeated", func(prefix string) error {
 		o.peers = append(o.peers, prefix)
 		return nil

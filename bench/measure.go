@@ -16,17 +16,17 @@ import (
 const (
 	// launchLimit ends a launch that hangs. Its rows are then left empty.
 	launchLimit = time.Minute
-	// A peer that takes this many times our time in every row is not the best, and gets one turn.
+	// A peer that takes this many times our time in every row is not the best, and gets one round.
 	hopeless = 30
 	// returnProbes take a few seconds.
 	returnProbes = 200
 )
 
-// placement holds the turns taken while the processors were at one distance from each other.
+// placement holds the rounds run while the processors were at one distance from each other.
 // A hypervisor may move them to another chiplet at any time, which changes times severalfold.
 type placement struct {
-	line  float64                // nanoseconds for a cache line to cross
-	turns map[string][][]float64 // by contender, then turn, then row
+	line    float64                // nanoseconds for a cache line to cross
+	results map[string][][]float64 // by contender, then round, then row
 }
 
 func (p *placement) has(line float64) bool { return max(line, p.line) <= 2*min(line, p.line) }
@@ -37,7 +37,7 @@ type runner struct {
 	run  func(batch []*row) ([]float64, error)
 }
 
-// measure gives the contenders turns at each job, back to back, so that they see the same machine.
+// measure gives the contenders rounds of each job, back to back, so that they see the same machine.
 // It returns the rows that it has measured: twice, if the machine has offered two placements.
 func measure(rows []*row, contenders []contender, rounds int) (measured []*row, err error) {
 	for _, batch := range split(rows, func(a, b *row) bool { return a.job == b.job }) {
@@ -53,7 +53,7 @@ func measure(rows []*row, contenders []contender, rounds int) (measured []*row, 
 				return contenders[0].run([]*row{{job: shm(base), Size: batch[0].Size}})
 			}})
 		}
-		placements, err := takeTurns(batch, append(runners, runner{floor, measureFloors}), rounds, cacheLineTime)
+		placements, err := runRounds(batch, append(runners, runner{floor, measureFloors}), rounds, cacheLineTime)
 		if err != nil {
 			return measured, err
 		}
@@ -69,22 +69,22 @@ func measure(rows []*row, contenders []contender, rounds int) (measured []*row, 
 // fill gives a copy of the batch's row i its samples.
 func (p *placement) fill(r row, i int, again bool) *row {
 	r.Line, r.Again, r.Samples = p.line, again, map[string][]float64{}
-	for name, turns := range p.turns {
-		for _, turn := range turns {
-			if turn[i] > 0 {
-				r.Samples[name] = append(r.Samples[name], turn[i])
+	for name, results := range p.results {
+		for _, result := range results {
+			if result[i] > 0 {
+				r.Samples[name] = append(r.Samples[name], result[i])
 			}
 		}
 	}
 	return &r
 }
 
-// takeTurns returns the placements in which every runner has had its rounds. Ours runs first.
+// runRounds returns the placements in which every runner has had its rounds. Ours runs first.
 // When one is complete, it waits a little for the machine to return to another that has been begun.
-func takeTurns(batch []*row, runners []runner, rounds int, probe func() float64) ([]*placement, error) {
+func runRounds(batch []*row, runners []runner, rounds int, probe func() float64) ([]*placement, error) {
 	var placements, complete []*placement
 	probesLeft := returnProbes
-	patience := 4 * rounds * len(runners) // after that many turns, the machine is too restless to wait for
+	patience := 4 * rounds * len(runners) // after that many rounds, the machine is too restless to wait for
 	for line := probe(); complete == nil || patience > 0; {
 		i := slices.IndexFunc(placements, func(p *placement) bool { return p.has(line) || patience < 0 })
 		if i < 0 {
@@ -103,9 +103,9 @@ func takeTurns(batch []*row, runners []runner, rounds int, probe func() float64)
 			continue
 		}
 		patience--
-		turn, err := next.run(batch)
-		if line = probe(); err == nil && (p.has(line) || patience < 0 || p.isHopeless(turn)) {
-			p.turns[next.name] = append(p.turns[next.name], turn)
+		result, err := next.run(batch)
+		if line = probe(); err == nil && (p.has(line) || patience < 0 || p.isHopeless(result)) {
+			p.results[next.name] = append(p.results[next.name], result)
 		} else if err != nil && next.name == ours {
 			return nil, err
 		} else if err != nil {
@@ -121,18 +121,18 @@ func takeTurns(batch []*row, runners []runner, rounds int, probe func() float64)
 
 // done is how many of its rounds a runner has behind it.
 func (p *placement) done(name string, rounds int) int {
-	if turns := p.turns[name]; len(turns) > 0 && p.isHopeless(turns[0]) {
+	if results := p.results[name]; len(results) > 0 && p.isHopeless(results[0]) {
 		return rounds
 	}
-	return len(p.turns[name])
+	return len(p.results[name])
 }
 
-func (p *placement) isHopeless(turn []float64) bool {
-	own := p.turns[ours]
-	return len(own) > 0 && slices.EqualFunc(turn, own[0], func(theirs, own float64) bool { return theirs > hopeless*own })
+func (p *placement) isHopeless(result []float64) bool {
+	own := p.results[ours]
+	return len(own) > 0 && slices.EqualFunc(result, own[0], func(theirs, own float64) bool { return theirs > hopeless*own })
 }
 
-func (c contender) run(batch []*row) (turn []float64, err error) {
+func (c contender) run(batch []*row) (result []float64, err error) {
 	env, command := c.launch(batch[0].job)
 	command = append(command, c.program)
 	for _, r := range batch {
@@ -160,7 +160,7 @@ func (c contender) run(batch []*row) (turn []float64, err error) {
 				return nil, fmt.Errorf("%s gave no result for %s", c.name, r.Name)
 			}
 		}
-		turn = append(turn, nanoseconds)
+		result = append(result, nanoseconds)
 	}
-	return turn, nil
+	return result, nil
 }

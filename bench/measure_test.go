@@ -5,20 +5,20 @@ import (
 	"testing"
 )
 
-func TestOnlyTurnsOfOnePlacementAreCompared(t *testing.T) {
-	// The machine moves during the third turn. Each time is a multiple of the distance.
-	line, turns := 30.0, 0
+func TestOnlyRoundsOfOnePlacementAreCompared(t *testing.T) {
+	// The machine moves during the third round. Each time is a multiple of the distance.
+	line, results := 30.0, 0
 	taking := func(name string, factor float64) runner {
 		return runner{name, func([]*row) ([]float64, error) {
 			time := factor * line
-			if turns++; turns == 3 {
+			if results++; results == 3 {
 				line = 160
 			}
 			return []float64{time}, nil
 		}}
 	}
 	probes := 0
-	p, err := takeTurns(nil, []runner{taking(ours, 1), taking("peer", 2), taking("slow", 100)}, 2, func() float64 {
+	p, err := runRounds(nil, []runner{taking(ours, 1), taking("peer", 2), taking("slow", 100)}, 2, func() float64 {
 		if probes++; probes == 50 { // and comes back much later
 			line = 30
 		}

@@ -17,7 +17,7 @@ type Contact struct {
 	// Processors is equal among ranks that compete for the same ones.
 	Processors string
 	Shm        Range
-	Cards      int // that MPICH_COMNIC names
+	Interfaces int // that MPICH_COMNIC names
 	URIs       []string
 }
 
@@ -27,18 +27,14 @@ func (j *Job) Contact() (Contact, error) {
 	if err != nil {
 		return Contact{}, err
 	}
-	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	kernel, network, err := sys.Identity()
 	if err != nil {
-		return Contact{}, fmt.Errorf("identifying this host (is /proc mounted?): %w", err)
-	}
-	network, err := os.Readlink("/proc/self/ns/net")
-	if err != nil {
-		return Contact{}, fmt.Errorf("identifying this host: %w", err)
+		return Contact{}, err
 	}
 	allowed, _ := sys.Allowed() // if a sandbox refuses, all ranks count as sharing them
 	return Contact{
-		Hostname: hostname, Host: digest(string(boot), network), User: os.Geteuid(),
-		Processors: digest(string(boot), fmt.Sprint(allowed)), Shm: j.Shm, Cards: len(j.Cards),
+		Hostname: hostname, Host: digest(kernel, network), User: os.Geteuid(),
+		Processors: digest(kernel, fmt.Sprint(allowed)), Shm: j.Shm, Interfaces: len(j.Interfaces),
 	}, nil
 }
 

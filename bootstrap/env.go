@@ -152,7 +152,7 @@ func ReadSettings(env Env) (Settings, error) {
 	s.NoSingleCopy, s.PreferSingleCopy = !singleCopy, singleCopy && env.Get("MPIWIRE_SINGLE_COPY") != ""
 	s.TimeoutStated = env.Has("MPIWIRE_TIMEOUT")
 	s.LauncherPID, _ = strconv.Atoi(env.Get(launcherVariable))
-	s.Cards = strings.FieldsFunc(env.Get("MPICH_COMNIC"), func(r rune) bool { return r == ',' || r == ' ' })
+	s.Interfaces = strings.FieldsFunc(env.Get("MPICH_COMNIC"), func(r rune) bool { return r == ',' || r == ' ' })
 	if text := env.Get("MPIWIRE_PORTS"); text != "" {
 		var ok bool
 		if s.Ports.Low, s.Ports.High, ok = parsePortRange(text); !ok {

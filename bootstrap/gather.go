@@ -88,12 +88,12 @@ func (j *Job) listenAsRoot() (net.Listener, []string, error) {
 	}
 	uris := j.rootURIs(j.Root.Hosts, []int{sock.Port(listener)})
 	if len(uris) == 0 {
-		cards, err := sock.Cards()
+		ifaces, err := sock.Interfaces()
 		if err != nil {
 			_ = listener.Close()
 			return nil, nil, err
 		}
-		uris = sock.URIs(cards, sock.Port(listener))
+		uris = sock.URIs(ifaces, sock.Port(listener))
 	}
 	return listener, uris, nil
 }

@@ -46,7 +46,7 @@ type Job struct {
 
 // Settings are the variables that mean the same under every launcher.
 type Settings struct {
-	Cards       []string
+	Interfaces  []string
 	Ports       sock.PortRange
 	Timeout     time.Duration
 	Liveness    time.Duration

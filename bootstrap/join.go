@@ -93,14 +93,14 @@ func (r Root) someOthers(round int) []string {
 }
 
 func (j *Job) rootAttempts(uris []string) (attempts []sock.Attempt, err error) {
-	var cards []sock.Card
+	var ifaces []sock.Interface
 	if !j.Root.loopback().IsValid() {
-		if cards, err = sock.Cards(); err != nil {
+		if ifaces, err = sock.Interfaces(); err != nil {
 			return nil, err
 		}
 	}
 	for _, uri := range uris {
-		attempts = append(attempts, sock.Attempts(uri, nil, cards)...)
+		attempts = append(attempts, sock.Attempts(uri, nil, ifaces)...)
 	}
 	return attempts, nil
 }

@@ -3,6 +3,7 @@ package device_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -234,6 +235,96 @@ func TestWaitAnyDrainsASliceThatShrinksAtEitherEnd(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTestAllCollectsAllOrNone(t *testing.T) {
+	converse(t, func(s side) {
+		ok(s.T, s.Send(nil, s.peer, 0))
+		s.await()
+		ok(s.T, s.Send(make([]byte, 2), s.peer, 1))
+	}, func(s side) {
+		requests := []device.Request{s.Irecv(nil, s.peer, 0), {}, s.Irecv(make([]byte, 1), s.peer, 1)}
+		<-requests[0].Done()
+		done, err := device.TestAll(requests...)
+		ok(s.T, err)
+		equal(s.T, done, false)
+		for s.signal(); !done; {
+			done, err = device.TestAll(requests...)
+		}
+		is(s.T, err, device.ErrTruncated)
+		equal(s.T, errors.Is(err, device.ErrSpent), false)
+		is(s.T, errOf(requests[0].Wait()), device.ErrSpent)
+	})
+}
+
+func TestTestAnyGivesEachRequestOnce(t *testing.T) {
+	for _, count := range []int{3, 200} {
+		order := rand.New(rand.NewPCG(7, 7)).Perm(count)
+		converse(t, func(s side) {
+			for _, tag := range order {
+				s.await()
+				ok(s.T, s.Send(nil, s.peer, tag))
+			}
+		}, func(s side) {
+			requests := make([]device.Request, count)
+			for tag := range requests {
+				requests[tag] = s.Irecv(nil, s.peer, tag)
+			}
+			for _, tag := range order {
+				i, st, done, err := device.TestAny(requests)
+				equal(s.T, i == -1 && !done, true)
+				for s.signal(); !done; {
+					i, st, done, err = device.TestAny(requests)
+				}
+				ok(s.T, err)
+				equal(s.T, [2]int{i, st.Tag}, [2]int{tag, tag})
+			}
+			i, _, done, _ := device.TestAny(requests)
+			equal(s.T, i == -1 && done, true)
+		})
+	}
+}
+
+func TestImprobeSetsAMessageAside(t *testing.T) {
+	sizes := []int{5, mib}
+	converse(t, func(s side) {
+		for id, size := range sizes {
+			s.await()
+			ok(s.T, s.Send(pattern(id, size), s.peer, 4))
+		}
+	}, func(s side) {
+		for id, size := range sizes {
+			message, st, found, err := s.Improbe(s.peer, device.AnyTag)
+			equal(s.T, found, false)
+			is(s.T, errOf(message.Recv(nil)), device.ErrSpent)
+			for s.signal(); !found && err == nil; {
+				message, st, found, err = s.Improbe(s.peer, device.AnyTag)
+			}
+			equal(s.T, st, device.Status{Source: s.peer, Tag: 4, Len: size})
+			_, found, _ = s.Iprobe(s.peer, 4)
+			equal(s.T, found, false)
+			buf := make([]byte, size)
+			st, err = message.Recv(buf)
+			s.verify(st, err, buf, id, size)
+		}
+	})
+}
+
+func TestAContextsErrorNamesTheSourceAndTag(t *testing.T) {
+	onBothTransports(t, 2, func(t *testing.T, c *device.Comm) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		bound, peer := c.WithContext(ctx), 1-c.Rank()
+		_, _, _, pollErr := bound.Improbe(peer, 9)
+		for pollErr == nil {
+			_, _, pollErr = bound.Iprobe(peer, 9)
+		}
+		for _, err := range []error{errOf(bound.Recv(nil, peer, 9)), errOf(bound.Irecv(nil, peer, 9).Wait()), errOf(bound.Probe(peer, 9)), pollErr} {
+			is(t, err, context.DeadlineExceeded)
+			contains(t, err, fmt.Sprintf("from rank %d, tag 9", peer))
+		}
+		ok(t, c.Barrier())
+	})
 }
 
 func TestCancelWinsOverAReceiveWhoseSourceHasFinalized(t *testing.T) {

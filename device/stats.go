@@ -61,7 +61,7 @@ func (c *Comm) Stats() []PeerStats {
 		contact, route, traffic := c.node.Directory[member], c.node.Mesh.Route(member), c.ep.Traffic(rank)
 		stats[rank] = PeerStats{
 			Rank: rank, Host: contact.Hostname, URIs: slices.Clone(contact.URIs), Transport: c.Transport(rank),
-			Route: route.String(), Cards: route.Cards,
+			Route: route.String(), Cards: route.Interfaces,
 			MessagesSent: traffic.MessagesSent, BytesSent: traffic.BytesSent,
 			MessagesReceived: traffic.MessagesReceived, BytesReceived: traffic.BytesReceived,
 		}

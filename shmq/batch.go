@@ -68,9 +68,7 @@ func (l *Link) publishBatch() {
 	l.announceChunk(wire.Header{Len: batchLength}, len(w.batch), inRing)
 	w.fetchAhead()
 	w.batch, w.batchRoom, w.batched = w.batch[:0], 0, 0
-	if l.theirs.asleep.Load() != awake {
-		l.wakePeer()
-	}
+	l.nudgePeer()
 }
 
 // peekRecord shows the first record of what is left of a batch.

@@ -6,10 +6,10 @@
 // so that the reader copies one chunk out while the writer copies the next in. The bulk ring
 // holds no headers, so old payload can never pass for one.
 //
-// A turn line is one more slot, and a tray one more stretch of bulk, that both sides share: whoever
+// A reply line is one more slot, and a reply buffer one more stretch of bulk, that both sides share: whoever
 // last read from it holds it, and may write there next. A reply then goes into lines that its writer
 // has just fetched, so each crosses between the cores once, not twice. There are two of each, so that
-// ranks which send at the same time can swap them. A tray changes hands at the end of its frame.
+// ranks which send at the same time can swap them. A reply buffer changes hands at the end of its frame.
 //
 // This package is a part of the runtime. Programs import device.
 package shmq
@@ -32,14 +32,14 @@ const (
 	minBulk    = 16 << 10
 	maxBulk    = 2 << 20 // a line has then left the reader's own cache before it is written again
 
-	// turnGap keeps a turn line from a tray, or polling the one would fetch the other too early.
-	turnGap = 256
+	// replyGap keeps a reply line from a reply buffer, or polling the one would fetch the other too early.
+	replyGap = 256
 )
 
 // slot is written by one side, stamp last, and read by the other, stamp first.
 // The reader may then clear ref, before it gives the slot back.
 type slot struct {
-	// stamp is seq | mark. seq counts the writer's slots, in the ring and the turn lines alike,
+	// stamp is seq | mark. seq counts the writer's slots, in the ring and the reply lines alike,
 	// and so orders the two. mark is 1 or 2: in the ring it alternates by lap, and in the turn
 	// line it names the writer. So a stale slot is never taken for a new one when seq wraps.
 	stamp   uint32
@@ -83,27 +83,27 @@ type side struct {
 	_      [16*lineSize - 4]byte
 }
 
-// head opens the segment. A turn line and a tray follow, twice, then side 0's slots and bulk ring, then side 1's.
+// head opens the segment. A reply line and a reply buffer follow, twice, then side 0's slots and bulk ring, then side 1's.
 type head [2]side
 
-// turns are the parts that change hands.
-type turns struct {
-	lines [2]*slot
-	trays [2][]byte
+// replyParts are those that change hands.
+type replyParts struct {
+	lines   [2]*slot
+	buffers [2][]byte
 }
 
-// place is where a chunk lies: inRing, or onTray | tray<<trayShift | offset.
+// place is where a chunk lies: inRing, or inBuffer | buffer<<bufferShift | offset.
 type place uint32
 
 const (
-	inRing    place = 0
-	onTray    place = 1 << 31
-	trayShift       = 30
+	inRing      place = 0
+	inBuffer    place = 1 << 31
+	bufferShift       = 30
 )
 
-func (p place) tray() uint32 { return uint32(p) >> trayShift & 1 }
+func (p place) buffer() uint32 { return uint32(p) >> bufferShift & 1 }
 
-func (p place) offset() int { return int(p & (1<<trayShift - 1)) }
+func (p place) offset() int { return int(p & (1<<bufferShift - 1)) }
 
 // ring is one direction of a segment.
 type ring struct {
@@ -140,8 +140,8 @@ func BulkSizeFor(localRanks int) int {
 
 func slotCount(bulkSize int) int { return min(bulkSize/256, 512) }
 
-// traySize is generous only where a rank has few peers.
-func traySize(bulkSize int) int {
+// replyBufferSize is generous only where a rank has few peers.
+func replyBufferSize(bulkSize int) int {
 	if bulkSize < 256<<10 {
 		return bulkSize / 16
 	}
@@ -149,18 +149,18 @@ func traySize(bulkSize int) int {
 }
 
 func segmentSize(bulkSize int) int {
-	return headSize + 2*(turnGap+traySize(bulkSize)+slotCount(bulkSize)*lineSize+bulkSize)
+	return headSize + 2*(replyGap+replyBufferSize(bulkSize)+slotCount(bulkSize)*lineSize+bulkSize)
 }
 
-// carve lays the head, the turns and the rings over memory of segmentSize(bulkSize) bytes.
-func carve(memory []byte, bulkSize int) (h *head, t turns, rings [2]ring) {
+// carve lays the head, the reply parts and the rings over memory of segmentSize(bulkSize) bytes.
+func carve(memory []byte, bulkSize int) (h *head, t replyParts, rings [2]ring) {
 	take := func(size int) (part []byte) {
 		part, memory = memory[:size:size], memory[size:]
 		return part
 	}
 	h = (*head)(unsafe.Pointer(&take(headSize)[0]))
 	for i := range t.lines {
-		t.lines[i], t.trays[i] = (*slot)(unsafe.Pointer(&take(turnGap)[0])), take(traySize(bulkSize))
+		t.lines[i], t.buffers[i] = (*slot)(unsafe.Pointer(&take(replyGap)[0])), take(replyBufferSize(bulkSize))
 	}
 	for i := range rings {
 		count := slotCount(bulkSize)

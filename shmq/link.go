@@ -17,17 +17,17 @@ type Link struct {
 	in  reader
 	out writer
 
-	turns
-	linesHeld, traysHeld holding
-	warm                 [2]int // how much of each tray we read when it last came
-	wroteLast            uint32 // if 1, nothing has been read since our last write
-	myMark, theirMark    uint32
-	mine, theirs         *side
-	fenceScratch         atomic.Uint32
-	socket               int
-	hungUp               bool
-	memory               mmap.MMap
-	copier               Copier
+	replyParts
+	linesHeld, buffersHeld holding
+	warm                   [2]int // how much of each reply buffer we read when it last came
+	wroteLast              uint32 // if 1, nothing has been read since our last write
+	myMark, theirMark      uint32
+	mine, theirs           *side
+	fenceScratch           atomic.Uint32
+	socket                 int
+	hungUp                 bool
+	memory                 mmap.MMap
+	copier                 Copier
 }
 
 // Open maps the segment and takes over socket, a non-blocking Unix socket to the peer.
@@ -50,7 +50,7 @@ func newLink(memory []byte, bulkSize, socket int, first bool) *Link {
 	}
 	h, t, rings := carve(memory, bulkSize)
 	l := &Link{
-		turns: t, linesHeld: holding{bits: 1 << me}, traysHeld: holding{bits: 1 << me}, myMark: 1 + me, theirMark: 2 - me,
+		replyParts: t, linesHeld: holding{bits: 1 << me}, buffersHeld: holding{bits: 1 << me}, myMark: 1 + me, theirMark: 2 - me,
 		mine: &h[me], theirs: &h[1-me], socket: socket,
 	}
 	l.out.ring, l.in.ring = rings[me], rings[1-me]
@@ -106,6 +106,14 @@ func (l *Link) Flush() bool {
 
 func (l *Link) wakePeer() {
 	cpu.Fence(&l.fenceScratch) // orders the stamp before the load below; partner: Arm
+	if l.theirs.asleep.Load() != awake {
+		l.ringDoorbell()
+	}
+}
+
+// nudgePeer is wakePeer without the fence, which would wait for every line just written.
+// It can miss a peer that is only now falling asleep, so Flush must follow.
+func (l *Link) nudgePeer() {
 	if l.theirs.asleep.Load() != awake {
 		l.ringDoorbell()
 	}

@@ -107,8 +107,8 @@ func TestFramesArriveInOrderAcrossTheWrap(t *testing.T) {
 	}
 }
 
-// A tray must not change hands while chunks of its frame are still to come, or to be read.
-func TestFramesThatCrossOnTheTrays(t *testing.T) {
+// A reply buffer must not change hands while chunks of its frame are still to come, or to be read.
+func TestFramesThatCrossInTheReplyBuffers(t *testing.T) {
 	const frames = 400
 	ends, _ := sizedPair(256<<10, 0)
 	var payloads [frames][]byte
@@ -151,7 +151,7 @@ func TestFramesThatCrossOnTheTrays(t *testing.T) {
 	}
 }
 
-func TestEveryOrderOfTurnLineAndRing(t *testing.T) {
+func TestEveryOrderOfReplyLineAndRing(t *testing.T) {
 	const steps = 7
 	for schedule := range 1 << (2 * steps) {
 		ends, _ := heapPair(2)
@@ -188,9 +188,9 @@ func TestSpentStampsStaySpentWhenSeqComesRound(t *testing.T) {
 }
 
 func FuzzReader(f *testing.F) {
-	f.Add(uint32(7<<24|100), uint64(onTray)<<32|100, uint32(0), []byte{})
+	f.Add(uint32(7<<24|100), uint64(inBuffer)<<32|100, uint32(0), []byte{})
 	f.Add(uint32(7<<24|5000), uint64(1<<31), uint32(1<<31), []byte{5, 0, 0, 0, 1, 2, 3})
-	f.Add(uint32(batchLength), uint64(onTray)<<32|100, uint32(0), []byte{})
+	f.Add(uint32(batchLength), uint64(inBuffer)<<32|100, uint32(0), []byte{})
 	f.Fuzz(func(t *testing.T, kindLen uint32, chunk uint64, position uint32, junk []byte) {
 		ends, memory := heapPair(3)
 		copy(memory[headSize:], junk)

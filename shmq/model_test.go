@@ -7,7 +7,8 @@ import (
 
 // Tests on x86 cannot show a missing barrier, so the orderings are checked on a model. Two threads'
 // accesses take effect in every order that a processor's rules allow; both processors make a store
-// visible to all others at once. Each protocol must be safe, and unsafe without any one of its barriers.
+// visible to all others at once. The accesses, their order and their barriers are read from the source
+// (source_test.go). Each protocol must be safe, and unsafe without any one of its barriers.
 
 type accessKind int
 
@@ -18,6 +19,7 @@ const (
 )
 
 type access struct {
+	text     string // how the source spells it, if it does
 	kind     accessKind
 	word     string
 	value    int
@@ -48,16 +50,16 @@ func amd64(a, b access) bool {
 type protocol struct {
 	name    string
 	threads [2][]access
-	// wrong is given what each access read.
-	wrong func(read [2][]int) bool
+	// wrong is given what each thread has read from each word.
+	wrong func(first, second map[string]int) bool
 }
 
 // violated explores every execution.
 func (p protocol) violated(ordered processor) bool {
 	var done [2][]bool
-	var read [2][]int
+	read := [2]map[string]int{{}, {}}
 	for t, thread := range p.threads {
-		done[t], read[t] = make([]bool, len(thread)), make([]int, len(thread))
+		done[t] = make([]bool, len(thread))
 	}
 	memory := map[string]int{}
 	var explore func() bool
@@ -72,15 +74,16 @@ func (p protocol) violated(ordered processor) bool {
 				if blocked {
 					continue
 				}
-				finished, done[t][i], read[t][i] = false, true, memory[a.word]
-				memory[a.word] = [...]int{load: read[t][i], store: a.value, update: read[t][i] + a.value}[a.kind]
+				old := memory[a.word]
+				finished, done[t][i], read[t][a.word] = false, true, old
+				memory[a.word] = [...]int{load: old, store: a.value, update: old + a.value}[a.kind]
 				if explore() {
 					return true
 				}
-				done[t][i], memory[a.word] = false, read[t][i]
+				done[t][i], memory[a.word] = false, old
 			}
 		}
-		return finished && p.wrong(read)
+		return finished && p.wrong(read[0], read[1])
 	}
 	return explore()
 }
@@ -98,45 +101,64 @@ func (p protocol) without(barrier string) protocol {
 	return p
 }
 
-var protocols = []protocol{
-	{"publish", [2][]access{
-		{{kind: store, word: "chunk", value: 1}, {kind: store, word: "slot", value: 1}, {kind: store, word: "stamp", value: 1, barrier: "Put", released: true}},
-		{{kind: load, word: "stamp", barrier: "arrived"}, {kind: load, word: "slot"}, {kind: load, word: "chunk"}},
-	}, func(r [2][]int) bool { return r[1][0] == 1 && r[1][1]+r[1][2] != 2 }},
-	{"publish around the caches", [2][]access{
-		{{kind: store, word: "chunk", value: 1, streamed: true}, {kind: update, word: "scratch", barrier: "Fence"}, {kind: store, word: "stamp", value: 1, barrier: "Put", released: true}},
-		{{kind: load, word: "stamp", barrier: "arrived"}, {kind: load, word: "chunk"}},
-	}, func(r [2][]int) bool { return r[1][0] == 1 && r[1][1] == 0 }},
-	{"helped copy", [2][]access{
-		{{kind: store, word: "buffer", value: 1}, {kind: update, word: "helped", value: 1, barrier: "Help"}},
-		{{kind: load, word: "helped", barrier: "Pull"}, {kind: load, word: "buffer"}},
-	}, func(r [2][]int) bool { return r[1][0] == 1 && r[1][1] == 0 }},
-	{"reuse of a slot or its chunk", [2][]access{
-		{{kind: load, word: "slot"}, {kind: store, word: "slotsRead", value: 1, barrier: "publishPosition"}},
-		{{kind: load, word: "slotsRead"}, {kind: store, word: "slot", value: 1, guarded: true}},
-	}, func(r [2][]int) bool { return r[1][0] == 1 && r[0][0] == 1 }},
-	{"turn line", [2][]access{
-		{{kind: load, word: "request"}, {kind: store, word: "reply", value: 1}, {kind: store, word: "stamp", value: 1, barrier: "Put", released: true}},
-		{{kind: load, word: "stamp", barrier: "arrived"}, {kind: load, word: "reply"}, {kind: store, word: "request", value: 1, guarded: true}},
-	}, func(r [2][]int) bool { return r[1][0] == 1 && (r[1][1] == 0 || r[0][0] == 1) }},
-	{"sleep for a frame", [2][]access{
-		{{kind: store, word: "stamp", value: 1, barrier: "Put", released: true}, {kind: update, word: "scratch", barrier: "Fence"}, {kind: load, word: "asleep", barrier: "Flush"}},
-		{{kind: store, word: "asleep", value: 1, barrier: "Arm"}, {kind: load, word: "stamp", barrier: "arrived"}},
-	}, func(r [2][]int) bool { return r[0][len(r[0])-1] == 0 && r[1][1] == 0 }},
-	{"sleep for room", [2][]access{
-		{{kind: store, word: "slotsRead", value: 1, barrier: "publishPosition"}, {kind: load, word: "asleep", barrier: "the flag's load"}},
-		{{kind: store, word: "asleep", value: 2, barrier: "Arm"}, {kind: load, word: "slotsRead", barrier: "slotRoom"}},
-	}, func(r [2][]int) bool { return r[0][1] == 0 && r[1][1] == 0 }},
-	{"revoked send", [2][]access{
-		{{kind: update, word: "revoked", value: 1, barrier: "revokeSends"}, {kind: store, word: "buffer", value: 1}},
-		{{kind: load, word: "buffer"}, {kind: update, word: "revoked", barrier: "Pull"}},
-	}, func(r [2][]int) bool { return r[1][0] == 1 && r[1][1] == 0 }},
+func protocols(code *source) []protocol {
+	type words = map[string]int
+	var (
+		fence       = access{text: "l.fenceScratch", word: "scratch"}
+		publish     = access{text: "s.stamp", word: "stamp", value: 1}
+		fill        = access{text: "copyPayload", word: "payload", kind: store, value: 1}
+		label       = access{text: "s.arg", word: "header", value: 1}
+		checkSleep  = access{text: "l.theirs.asleep", word: "asleep"}
+		arm         = access{text: "l.mine.asleep", word: "asleep", value: 1}
+		use         = []access{{kind: load, word: "header"}, {kind: load, word: "payload"}}
+		inRing      = code.accesses("arrived", publish)
+		inReplyLine = code.accesses("inReplyLine", publish)
+		write       = code.accesses("Write", label, fill, publish)
+	)
+	torn := func(_, r words) bool { return r["stamp"] == 1 && r["header"]+r["payload"] != 2 }
+	// A writer that has published through some other function must not miss a sleeper either.
+	sleep := func(function string, published access) protocol {
+		return protocol{"sleep, beside " + function, [2][]access{
+			code.accesses(function+" wakePeer", published, fence, checkSleep), append(code.accesses("Arm", arm), inRing...),
+		}, func(w, r words) bool { return w["asleep"] == 0 && r["stamp"] == 0 }}
+	}
+	by := func(call string) access {
+		return access{text: call, word: "stamp", kind: store, value: 1, barrier: "s.stamp", released: true}
+	}
+	return []protocol{
+		{"publish in the ring", [2][]access{write, append(inRing, use...)}, torn},
+		{"publish in a reply line", [2][]access{write, append(inReplyLine, use...)}, torn},
+		{"publish around the caches", [2][]access{
+			slices.Concat(code.stream(), code.accesses("Write", label, publish)), append(inRing, use...),
+		}, torn},
+		{"reply line", [2][]access{
+			append([]access{{kind: load, word: "request"}}, write...),
+			slices.Concat(inReplyLine, use, []access{{kind: store, word: "request", value: 1, guarded: true}}),
+		}, func(w, r words) bool { return torn(w, r) || r["stamp"] == 1 && w["request"] == 1 }},
+		{"reuse of a slot or its chunk", [2][]access{
+			append(use[1:], code.accesses("publishPosition", access{text: "l.mine.slotsRead", word: "slotsRead", value: 1})...),
+			{{kind: load, word: "slotsRead"}, {kind: store, word: "payload", value: 1, guarded: true}},
+		}, func(r, w words) bool { return w["slotsRead"] == 1 && r["payload"] == 1 }},
+		sleep("Write", publish), sleep("writeIndirectly", by("l.startChunks")), sleep("Flush", by("l.publishBatch")),
+		{"sleep for room", [2][]access{
+			code.accesses("publishPosition", access{text: "l.mine.slotsRead", word: "slotsRead", value: 1}, checkSleep),
+			append(code.accesses("Arm", arm), code.accesses("slotRoom", access{text: "l.theirs.slotsRead", word: "slotsRead"})...),
+		}, func(r, w words) bool { return r["asleep"] == 0 && w["slotsRead"] == 0 }},
+		{"helped copy", [2][]access{
+			code.accesses("Help", access{text: "c.peer.write", word: "payload", kind: store, value: 1}, access{text: "c.link.theirs.helped", word: "helped", value: 1}),
+			append(code.accesses("Pull", access{text: "c.link.mine.helped", word: "helped"}), use[1:]...),
+		}, func(_, r words) bool { return r["helped"] == 1 && r["payload"] == 0 }},
+		{"revoked send", [2][]access{
+			append(code.accesses("revokeSends", access{text: "c.link.mine.revoked", word: "revoked", value: 1}), fill),
+			code.accesses("Pull", access{text: "c.peer.read", word: "payload"}, access{text: "c.link.theirs.revoked", word: "revoked"}),
+		}, func(_, r words) bool { return r["payload"] == 1 && r["revoked"] == 0 }},
+	}
 }
 
 func TestEachBarrierIsEnoughAndNeeded(t *testing.T) {
-	for _, p := range protocols {
+	for _, p := range protocols(readSource(t)) {
 		// On arm64, cpu.Fence is empty and cpu.Stream needs none.
-		broken := func(p protocol) bool { return p.without("Fence").violated(arm64) || p.violated(amd64) }
+		broken := func(p protocol) bool { return p.without("l.fenceScratch").violated(arm64) || p.violated(amd64) }
 		if broken(p) {
 			t.Errorf("%s can go wrong", p.name)
 		}

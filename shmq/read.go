@@ -18,17 +18,17 @@ type reader struct {
 	slotsTold, bulkTold uint32 // the position last published
 	rally               rally
 
-	slot      *slot  // the slot being read, until its bytes are consumed
-	unread    []byte // of that slot or its chunk
-	batch     []byte // the records that are left, if its chunk is a batch
-	batchSlot *slot  // the batch's; slot is nil meanwhile
-	record    int    // the size of the first of them
-	hasChunk  bool
-	bulkHeld  uint32 // the room that its chunk takes in the ring
-	tray      place  // of the frame's last chunk on a tray, or inRing
-	trayChunk int    // and its length
-	unarrived int    // bytes of the frame in slots still to come
-	err       error
+	slot        *slot  // the slot being read, until its bytes are consumed
+	unread      []byte // of that slot or its chunk
+	batch       []byte // the records that are left, if its chunk is a batch
+	batchSlot   *slot  // the batch's; slot is nil meanwhile
+	record      int    // the size of the first of them
+	hasChunk    bool
+	bulkHeld    uint32 // the room that its chunk takes in the ring
+	buffer      place  // of the frame's last chunk in a reply buffer, or inRing
+	bufferChunk int    // and its length
+	unarrived   int    // bytes of the frame in slots still to come
+	err         error
 }
 
 // begun reports whether a slot has been found, and not consumed.
@@ -39,10 +39,10 @@ func (r *reader) expect() { r.head, r.headMark = r.slotAt(r.slotsRead), r.lapMar
 // arrived reports whether the peer has published the next slot, which is then the one being read.
 // The atomic loads order the stamp before the contents; partner: Write.
 func (l *Link) arrived() bool {
-	s := l.inTurn(l.linesHeld.likely)
+	s := l.inReplyLine(l.linesHeld.likely)
 	if s == nil {
 		if s = l.in.head; atomic.LoadUint32(&s.stamp) != l.in.seq|l.in.headMark {
-			if s = l.inTurn(l.linesHeld.likely ^ 1); s == nil {
+			if s = l.inReplyLine(l.linesHeld.likely ^ 1); s == nil {
 				return false
 			}
 		}
@@ -129,7 +129,7 @@ func (l *Link) openChunk(s *slot, longest int) []byte {
 	n, at := s.chunk()
 	space := r.bulkAt(r.bulkRead)
 	if at != inRing {
-		space = l.trays[at.tray()]
+		space = l.buffers[at.buffer()]
 		space = space[min(at.offset(), len(space)):]
 	}
 	if n == 0 || n > min(len(space), longest) {
@@ -138,7 +138,7 @@ func (l *Link) openChunk(s *slot, longest int) []byte {
 	}
 	if r.hasChunk = true; at == inRing {
 		r.bulkHeld = wholeLines(n)
-	} else if r.tray, r.trayChunk = at, n; n <= maxOwnedChunk {
+	} else if r.buffer, r.bufferChunk = at, n; n <= maxOwnedChunk {
 		cpu.Own(&space[0], n) // our reply will go there
 	}
 	return space[:n]
@@ -176,10 +176,10 @@ func (l *Link) releaseSpace() {
 	r := &l.in
 	if r.hasChunk {
 		r.bulkRead, r.bulkHeld, r.unread, r.hasChunk = r.bulkRead+r.bulkHeld, 0, nil, false
-		if r.tray != inRing && r.unarrived == 0 {
-			l.traysHeld.gain(r.tray.tray())
-			l.warm[r.tray.tray()] = r.tray.offset() + r.trayChunk
-			r.tray, r.rally.chunk = inRing, r.trayChunk
+		if r.buffer != inRing && r.unarrived == 0 {
+			l.buffersHeld.gain(r.buffer.buffer())
+			l.warm[r.buffer.buffer()] = r.buffer.offset() + r.bufferChunk
+			r.buffer, r.rally.chunk = inRing, r.bufferChunk
 		}
 	}
 	// A writer is refused only when a ring is over three quarters full, so telling it of every

@@ -35,9 +35,9 @@ type writer struct {
 	announcing                bool // Write is being given that note
 	batcher
 	// Of the frame being written in chunks:
-	chunkSize int
-	trayRoom  []byte // what is left of its tray, if it has one
-	trayPlace place  // where that starts
+	chunkSize   int
+	bufferRoom  []byte // what is left of its reply buffer, if it has one
+	bufferPlace place  // where that starts
 }
 
 // Write starts a frame. With more, a small one waits in a batch (batch.go).
@@ -49,7 +49,7 @@ func (l *Link) Write(h wire.Header, payload []byte, more bool) (int, transport.S
 	w := &l.out
 	var s *slot
 	stamp := w.seq | l.myMark
-	if l.hasTurn() {
+	if l.mayReply() {
 		s = l.lines[l.linesHeld.spend()]
 	} else {
 		if w.slotsWritten-w.slotsFreed >= uint32(len(w.slots)) && l.slotRoom() <= 0 {
@@ -85,8 +85,9 @@ func (l *Link) writeIndirectly(h wire.Header, payload []byte, more bool) (int, t
 	if n = l.startChunks(h, payload); n == 0 {
 		return 0, transport.NoRoom
 	}
-	// A fence waits for every line just written. With more, Flush's will do for a peer that is only now falling asleep.
-	if !more || l.theirs.asleep.Load() != awake {
+	if more {
+		l.nudgePeer()
+	} else {
 		l.wakePeer()
 	}
 	if n < len(payload) {
@@ -103,8 +104,8 @@ func (w *writer) chunkSizeFor(payload []byte) int {
 func (l *Link) startChunks(h wire.Header, payload []byte) int {
 	w := &l.out
 	w.chunkSize = w.chunkSizeFor(payload)
-	if w.trayRoom = nil; l.traysHeld.bits != 0 && l.hasSlot() {
-		w.trayRoom, w.trayPlace = l.spendTray()
+	if w.bufferRoom = nil; l.buffersHeld.bits != 0 && l.hasSlot() {
+		w.bufferRoom, w.bufferPlace = l.spendBuffer()
 	}
 	return l.writeChunks(h, payload)
 }
@@ -153,9 +154,9 @@ func (w *writer) fetchAhead() {
 func (l *Link) fillChunk(payload []byte) (int, place) {
 	w := &l.out
 	payload = payload[:min(len(payload), w.chunkSize)]
-	if len(w.trayRoom) > 0 && l.hasSlot() {
-		n, at := cpu.Copy(w.trayRoom, payload), w.trayPlace
-		w.trayRoom, w.trayPlace = w.trayRoom[n:], at+place(n)
+	if len(w.bufferRoom) > 0 && l.hasSlot() {
+		n, at := cpu.Copy(w.bufferRoom, payload), w.bufferPlace
+		w.bufferRoom, w.bufferPlace = w.bufferRoom[n:], at+place(n)
 		return n, at
 	}
 	space := w.bulkAt(w.bulkWritten)
@@ -177,7 +178,7 @@ func (w *writer) fillRing(chunk []byte) {
 	w.bulkWritten += wholeLines(len(chunk))
 }
 
-func (l *Link) hasSlot() bool { return l.hasTurn() || l.hasRoom(1, 0) }
+func (l *Link) hasSlot() bool { return l.mayReply() || l.hasRoom(1, 0) }
 
 func (l *Link) hasRoom(slots, bytes int) bool {
 	w := &l.out

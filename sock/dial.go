@@ -27,9 +27,9 @@ type Attempt struct {
 	Dial func(ctx context.Context) (net.Conn, error)
 }
 
-// Attempts returns the ways to dial a URI, from one card or, if from is nil, as the kernel routes.
-// A link-local address means nothing without a card, so it is tried on each of all.
-func Attempts(uri string, from *Card, all []Card) []Attempt {
+// Attempts returns the ways to dial a URI, from one interface or, if from is nil, as the kernel routes.
+// A link-local address means nothing without an interface, so it is tried on each of all.
+func Attempts(uri string, from *Interface, all []Interface) []Attempt {
 	network, address := split(uri)
 	target, _ := netip.ParseAddrPort(address)
 	needsZone := target.Addr().Is6() && target.Addr().IsLinkLocalUnicast() && target.Addr().Zone() == ""
@@ -37,30 +37,30 @@ func Attempts(uri string, from *Card, all []Card) []Attempt {
 		return []Attempt{{uri, dialer(network, address, "", netip.Addr{})}}
 	}
 	if from != nil {
-		all = []Card{*from}
+		all = []Interface{*from}
 	}
 	var attempts []Attempt
-	for _, card := range all {
-		source, ok := card.sourceFor(target.Addr())
+	for _, iface := range all {
+		source, ok := iface.sourceFor(target.Addr())
 		if !ok {
 			continue
 		}
 		if needsZone {
-			source = source.WithZone(card.Name)
-			address = netip.AddrPortFrom(target.Addr().WithZone(card.Name), target.Port()).String()
+			source = source.WithZone(iface.Name)
+			address = netip.AddrPortFrom(target.Addr().WithZone(iface.Name), target.Port()).String()
 		}
-		attempts = append(attempts, Attempt{uri + " from " + card.Name, dialer(network, address, card.Name, source)})
+		attempts = append(attempts, Attempt{uri + " from " + iface.Name, dialer(network, address, iface.Name, source)})
 	}
 	if attempts == nil {
 		return []Attempt{{uri, func(context.Context) (net.Conn, error) {
-			return nil, errors.New("no card in use here has an address of that kind")
+			return nil, errors.New("no interface in use here has an address of that kind")
 		}}}
 	}
 	return attempts
 }
 
-// sourceFor picks the card's address that suits the target, in its subnet if possible.
-func (c Card) sourceFor(target netip.Addr) (source netip.Addr, ok bool) {
+// sourceFor picks the interface's address that suits the target, in its subnet if possible.
+func (c Interface) sourceFor(target netip.Addr) (source netip.Addr, ok bool) {
 	for _, own := range c.Addresses {
 		if own.Contains(target) {
 			return own.Addr(), true

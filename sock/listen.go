@@ -26,10 +26,10 @@ func (r PortRange) Ports() []int {
 }
 
 // Listen listens on the first free one of the ports. An empty host means every address of both
-// families. If device is not empty, connections must come and go by that card.
+// families. If device is not empty, connections must come and go by that interface.
 func Listen(host, device string, ports []int) (net.Listener, error) {
 	config := net.ListenConfig{KeepAlive: -1, Control: func(_, _ string, raw syscall.RawConn) error { return bindTo(raw, device) }}
-	config.SetMultipathTCP(false) // it would pick cards of its own
+	config.SetMultipathTCP(false) // it would pick interfaces of its own
 	var err error
 	for _, port := range ports {
 		var listener net.Listener
@@ -50,7 +50,7 @@ func ListenLocal(uri string) (net.Listener, error) {
 	return listener, NameLimit(err)
 }
 
-// Binding an address does not choose the card that packets leave by. This does.
+// Binding an address does not choose the interface that packets leave by. This does.
 // Before Linux 5.7 it needs CAP_NET_RAW, and without that the address must do.
 func bindTo(raw syscall.RawConn, device string) error {
 	if device == "" {
@@ -58,7 +58,7 @@ func bindTo(raw syscall.RawConn, device string) error {
 	}
 	return onDescriptor(raw, func(fd int) error {
 		if err := unix.BindToDevice(fd, device); err != nil && !errors.Is(err, unix.EPERM) {
-			return fmt.Errorf("binding to card %s: %w", device, err)
+			return fmt.Errorf("binding to interface %s: %w", device, err)
 		}
 		return nil
 	})

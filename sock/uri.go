@@ -54,11 +54,11 @@ func Port(listener net.Listener) int {
 	return tcp.Port
 }
 
-// URIs lists the cards' addresses with a port, the most widely usable first.
-func URIs(cards []Card, port int) []string {
+// URIs lists the interfaces' addresses with a port, the most widely usable first.
+func URIs(ifaces []Interface, port int) []string {
 	var ordinary, linkLocal, loopback []string
-	for _, card := range cards {
-		for _, prefix := range card.Addresses {
+	for _, iface := range ifaces {
+		for _, prefix := range iface.Addresses {
 			list := &ordinary
 			if prefix.Addr().IsLoopback() {
 				list = &loopback

@@ -62,7 +62,7 @@ func (c *Comm) down(buf []byte, parent int, children []int) error {
 }
 
 // spread broadcasts a buffer. Between hosts, the root deals out blocks
-// and the others pass them round, so that no card carries the data more than once each way.
+// and the others pass them round, so that no interface carries the data more than once each way.
 func (c *Comm) spread(buf []byte, t *tree) error {
 	if len(t.leaders.ranks) <= 2 || len(buf) <= smallBcast {
 		return c.down(buf, t.parent, t.children)

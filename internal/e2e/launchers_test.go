@@ -152,7 +152,7 @@ func TestAnOperatorThatCopiesTorchrun(t *testing.T) {
 	job{pod(fry, 0, "localhost"), pod(jazz, 1, "fry")}.succeeds(t)[1].Await("a 1/2")
 }
 
-func TestACardCanBeChosenWithoutPrivilege(t *testing.T) {
+func TestAnInterfaceCanBeChosenWithoutPrivilege(t *testing.T) {
 	fry, jazz := twoHosts(t)
 	onHosts([]*testhost.Host{fry, jazz}, "DENY_BIND_TO_DEVICE=1 MPICH_COMNIC=eth0 MPICH_ROOT=fry:7000 %s talk", ranks).succeeds(t)
 }

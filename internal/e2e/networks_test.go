@@ -10,7 +10,7 @@ import (
 	"github.com/mpiwire/mpiwire/internal/testhost"
 )
 
-// threeHosts gives hosts 1 to 3 a card with each of these addresses, where %d is the host's number.
+// threeHosts gives hosts 1 to 3 an interface with each of these addresses, where %d is the host's number.
 func threeHosts(t testing.TB, addresses ...string) (hosts []*testhost.Host) {
 	n := testhost.NewNetwork(t)
 	for i := 1; i <= 3; i++ {
@@ -96,13 +96,13 @@ func TestOnlyTheNetworkCanTimeAConnectionOut(t *testing.T) {
 }
 
 // twoCards joins two hosts by the networks of eth0 and eth1.
-func twoCards(t testing.TB) []*testhost.Host {
+func twoInterfaces(t testing.TB) []*testhost.Host {
 	fry, jazz := twoHosts(t)
 	return []*testhost.Host{fry.Plug("eth1", "fast", "198.51.100.1/24"), jazz.Plug("eth1", "fast", "198.51.100.2/24")}
 }
 
 func TestComnicConfinesTraffic(t *testing.T) {
-	hosts := twoCards(t)
+	hosts := twoInterfaces(t)
 	hosts[0].Learn("own-fast", "198.51.100.1")
 	hosts[1].Learn("own-fast", "198.51.100.2")
 	for _, name := range []string{"eth1", "198.51.100.0/24", "own-fast"} {
@@ -114,35 +114,35 @@ func TestComnicConfinesTraffic(t *testing.T) {
 		}
 	}
 	onHosts(hosts[:1], "MPICH_COMNIC=198.51.100.1 %s hello", mpiwire).succeeds(t)
-	onHosts(hosts[:1], "MPICH_COMNIC=ib0 %s hello", mpiwire)[0].Exits(1, `MPICH_COMNIC: "ib0" names no network card.*eth0 \[192.0.2.1/24\] eth1`)
+	onHosts(hosts[:1], "MPICH_COMNIC=ib0 %s hello", mpiwire)[0].Exits(1, `MPICH_COMNIC: "ib0" names no network interface.*eth0 \[192.0.2.1/24\] eth1`)
 }
 
 func shape(hosts []*testhost.Host, megabits ...int) {
-	for card, rate := range megabits {
-		hosts[0].Sh("tc qdisc replace dev eth%d root tbf rate %dmbit burst 128kb latency 20ms", card, rate)
+	for iface, rate := range megabits {
+		hosts[0].Sh("tc qdisc replace dev eth%d root tbf rate %dmbit burst 128kb latency 20ms", iface, rate)
 	}
 }
 
-func TestTwoCardsShareLargeMessages(t *testing.T) {
-	hosts := twoCards(t)
+func TestTwoInterfacesShareLargeMessages(t *testing.T) {
+	hosts := twoInterfaces(t)
 	shape(hosts, 800, 800)
 	onHosts(hosts, "MPICH_ROOT=fry:1 MPICH_COMNIC=eth0,eth1 %s talk", ranks).succeeds(t)[1].Await("link 1-0 tcp cards=2")
 	if first, second := hosts[0].Sent("eth0"), hosts[0].Sent("eth1"); min(first, second) < 8*mib {
-		t.Errorf("the cards carried %d and %d bytes", first, second)
+		t.Errorf("the interfaces carried %d and %d bytes", first, second)
 	}
 }
 
 // BenchmarkCards sends 4 MiB messages over links of 400 and 100 Mbit/s.
-func BenchmarkCards(b *testing.B) {
+func BenchmarkInterfaces(b *testing.B) {
 	for _, c := range []struct {
-		name, cards string
-		second      int
+		name, ifaces string
+		second       int
 	}{{"400", "eth0", 400}, {"100", "eth1", 100}, {"400+400", "eth0,eth1", 400}, {"400+100", "eth0,eth1", 100}} {
 		b.Run(c.name, func(b *testing.B) {
-			hosts := twoCards(b)
+			hosts := twoInterfaces(b)
 			shape(hosts, 400, c.second)
 			for b.Loop() {
-				j := onHosts(hosts, "MPICH_ROOT=fry:1 MPICH_COMNIC=%s %s bandwidth", c.cards, ranks).succeeds(b)
+				j := onHosts(hosts, "MPICH_ROOT=fry:1 MPICH_COMNIC=%s %s bandwidth", c.ifaces, ranks).succeeds(b)
 				rate, _ := strconv.ParseFloat(j[0].Await(`(\S+) MB/s`)[1], 64)
 				b.ReportMetric(rate, "MB/s")
 			}

@@ -64,7 +64,7 @@ type Purpose uint32
 const (
 	Join    Purpose = iota + 1 // to rank 0 at start; it then carries control
 	Link                       // messages
-	Rail                       // large messages, on a further card
+	Rail                       // large messages, on a further interface
 	Control                    // from a rank that takes over from rank 0
 	Watch                      // nothing: its end says that the peer or its host is gone
 	Route                      // to be relayed to rank Arg

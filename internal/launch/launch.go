@@ -59,7 +59,7 @@ type run struct {
 	settings bootstrap.Settings // as the ranks will read them
 	places   []place
 	local    bool // all ranks are on this host, and write to our own files unless they are labelled
-	sites    map[string]*site
+	agents   map[string]*agentConn
 	events   chan event
 	signals  chan os.Signal
 	output   *output
@@ -68,8 +68,8 @@ type run struct {
 	inputOK  chan struct{}
 
 	running  int // ranks
-	starting int // sites
-	occupied int // sites that have processes
+	starting int // hosts
+	occupied int // hosts that have processes
 	status   int
 	ending   bool
 	killed   bool           // SIGKILL has been sent
@@ -86,7 +86,7 @@ func Run(job Job) (int, error) {
 		return 1, err
 	}
 	r := &run{
-		Job: job, id: rand.Text(), places: places, local: job.isLocal(places), sites: map[string]*site{},
+		Job: job, id: rand.Text(), places: places, local: job.isLocal(places), agents: map[string]*agentConn{},
 		events: make(chan event), signals: make(chan os.Signal, 16), inputOK: make(chan struct{}, 1),
 	}
 	r.settings, _ = bootstrap.ReadSettings(bootstrap.NewEnv(slices.Concat(os.Environ(), job.Apps[0].Env))) // the ranks report a mistake
@@ -110,11 +110,11 @@ func Run(job Job) (int, error) {
 		time.AfterFunc(r.Timeout, tellToEnd)
 	}
 	restoreModes := saveModes(job.Stdin, job.Stdout)
-	if err = r.openSites(programs); err == nil {
+	if err = r.openAgents(programs); err == nil {
 		r.startRanks()
 		r.supervise()
 	}
-	r.closeSites()
+	r.closeAgents()
 	if r.witness.close(); r.status != 0 {
 		restoreModes()
 	}

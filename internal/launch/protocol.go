@@ -80,7 +80,7 @@ type signalOrder struct {
 	ReachedGroup bool
 }
 
-// event is news from a site.
+// event is news from a host.
 type event struct {
 	Kind   eventKind
 	Rank   int
@@ -103,6 +103,6 @@ const (
 	eventJoined  // its Init has succeeded
 	eventExit    // Number is the rank's exit status; Data says how it ended
 	eventEmpty   // no process is left on the host, though ranks' exits may still be on their way
-	eventFailure // Data says why the site cannot go on
+	eventFailure // Data says why the host cannot go on
 	eventInput   // rank 0 has taken the last input
 )

@@ -51,7 +51,7 @@ func (r *run) pass(sig syscall.Signal) {
 }
 
 func (r *run) signal(o signalOrder) {
-	for _, s := range r.sites {
+	for _, s := range r.agents {
 		s.send(order{Signal: &o})
 	}
 }

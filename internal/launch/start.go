@@ -48,8 +48,8 @@ func settingsToPassOn() []string {
 	})
 }
 
-// openSites gets each host ready to start ranks.
-func (r *run) openSites(programs []program) error {
+// openAgents gets each host ready to start ranks.
+func (r *run) openAgents(programs []program) error {
 	setups := map[string]*setup{}
 	for rank, p := range r.places {
 		if setups[p.host] == nil {
@@ -69,13 +69,13 @@ func (r *run) openSites(programs []program) error {
 		if err != nil {
 			return err
 		}
-		r.sites[host] = newSite(host, conn, s, r.events)
+		r.agents[host] = newAgentConn(host, conn, s, r.events)
 	}
-	return r.awaitSites()
+	return r.awaitAgents()
 }
 
-func (r *run) awaitSites() error {
-	for waiting := len(r.sites); waiting > 0; {
+func (r *run) awaitAgents() error {
+	for waiting := len(r.agents); waiting > 0; {
 		select {
 		case e := <-r.events:
 			switch e.Kind {
@@ -108,9 +108,9 @@ func (r *run) sharesTerminal() bool {
 }
 
 func (r *run) startRanks() {
-	root := r.sites[r.places[0].host]
+	root := r.agents[r.places[0].host]
 	rootHost := root.address
-	if len(r.sites) == 1 {
+	if len(r.agents) == 1 {
 		rootHost = "127.0.0.1"
 	}
 	common := []string{
@@ -129,19 +129,19 @@ func (r *run) startRanks() {
 	}
 	r.running, r.starting, r.occupied = len(r.places), len(orders), len(orders)
 	for host, o := range orders {
-		r.sites[host].start(o)
+		r.agents[host].start(o)
 	}
 	if !r.local {
 		go r.feedInput(root)
 	}
 }
 
-func (r *run) closeSites() {
+func (r *run) closeAgents() {
 	closed := make(chan struct{})
-	for _, s := range r.sites {
+	for _, s := range r.agents {
 		go func() { s.close(); closed <- struct{}{} }()
 	}
-	for open := len(r.sites); open > 0; {
+	for open := len(r.agents); open > 0; {
 		select {
 		case <-closed:
 			open--

@@ -13,7 +13,7 @@ import (
 )
 
 // feedInput sends a remote rank 0 one piece at a time, so that one that does not read holds nothing else up.
-func (r *run) feedInput(to *site) {
+func (r *run) feedInput(to *agentConn) {
 	defer to.send(order{EndsIn: true})
 	signal.Ignore(syscall.SIGTTIN) // a read of the terminal from the background then fails, and does not stop us
 	for buf := make([]byte, 64<<10); r.Stdin != nil; {

@@ -94,7 +94,7 @@ func (m *Mesh) tcpURIs(rank int) []string {
 	// An address that this host has too, such as Docker's 172.17.0.1, would lead back here.
 	uris = slices.DeleteFunc(uris, func(uri string) bool {
 		addr := sock.AddressOf(uri)
-		return addr.IsLoopback() || slices.ContainsFunc(m.cards, func(c sock.Card) bool { return c.Has(addr) })
+		return addr.IsLoopback() || slices.ContainsFunc(m.ifaces, func(c sock.Interface) bool { return c.Has(addr) })
 	})
 	if m.world.Directory[rank].Host == m.world.Directory[0].Host {
 		uris = preferring(uris, func(addr netip.Addr) bool { return addr == m.world.RootAddress })
@@ -102,18 +102,18 @@ func (m *Mesh) tcpURIs(rank int) []string {
 	return uris
 }
 
-// tcpAttempts dials from the given cards, each to its own subnet first; with none, from any.
-func (m *Mesh) tcpAttempts(uris []string, from []sock.Card) (attempts []sock.Attempt) {
+// tcpAttempts dials from the given interfaces, each to its own subnet first; with none, from any.
+func (m *Mesh) tcpAttempts(uris []string, from []sock.Interface) (attempts []sock.Attempt) {
 	var farther []sock.Attempt
 	for _, uri := range uris {
 		if len(from) == 0 {
-			attempts = append(attempts, sock.Attempts(uri, nil, m.cards)...)
+			attempts = append(attempts, sock.Attempts(uri, nil, m.ifaces)...)
 		}
-		for _, card := range from {
-			if addr := sock.AddressOf(uri); card.Reaches(addr) && !addr.IsLinkLocalUnicast() {
-				attempts = append(attempts, sock.Attempts(uri, &card, nil)...)
+		for _, iface := range from {
+			if addr := sock.AddressOf(uri); iface.Reaches(addr) && !addr.IsLinkLocalUnicast() {
+				attempts = append(attempts, sock.Attempts(uri, &iface, nil)...)
 			} else {
-				farther = append(farther, sock.Attempts(uri, &card, nil)...)
+				farther = append(farther, sock.Attempts(uri, &iface, nil)...)
 			}
 		}
 	}

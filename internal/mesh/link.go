@@ -14,7 +14,6 @@ import (
 	"github.com/mpiwire/mpiwire/internal/handshake"
 	"github.com/mpiwire/mpiwire/internal/progress"
 	"github.com/mpiwire/mpiwire/internal/proto"
-	"github.com/mpiwire/mpiwire/shmq"
 	"github.com/mpiwire/mpiwire/sock"
 )
 
@@ -127,19 +126,19 @@ func (m *Mesh) settle(conn net.Conn, rank, via int) (err error) {
 	if link == nil {
 		return err
 	}
-	route, path := Route{Address: conn.RemoteAddr().String(), Via: via, Cards: 1}, proto.Direct
+	route, path := Route{Address: conn.RemoteAddr().String(), Via: via, Interfaces: 1}, proto.Direct
 	if m.shares(rank) {
-		route.Address, route.Cards = "shared memory", 0
+		route.Address, route.Interfaces = "shared memory", 0
 	} else if via != Direct {
 		path = proto.Relayed
 	}
 	m.mu.Lock()
-	route.Cards += m.peer(rank).route.Cards // a rail may have got here first
+	route.Interfaces += m.peer(rank).route.Interfaces // a rail may have got here first
 	m.peer(rank).route = route
 	m.mu.Unlock()
 	m.job.Log.Debug("link made", "peer", rank, "route", route.String())
 	if via == Direct && !m.sameHost(rank) {
-		m.addCompanions(conn, rank)
+		m.addConnections(conn, rank)
 	}
 	m.engine.Attach(rank, link, path)
 	return nil
@@ -163,7 +162,7 @@ func (m *Mesh) decide(conn net.Conn, rank int) (progress.Link, error) {
 		_ = say(conn, drop) // the close that follows says it too
 		return nil, nil
 	}
-	link, err := m.offer(conn, rank)
+	link, err := m.propose(conn, rank)
 	if err != nil && !hungUp(err) {
 		return nil, m.refuseLink(conn, err)
 	}
@@ -182,13 +181,13 @@ func (m *Mesh) decide(conn net.Conn, rank int) (progress.Link, error) {
 	return nil, errRedial
 }
 
-// offer opens the lower rank's end of a link, and tells the higher rank to keep the connection.
-func (m *Mesh) offer(conn net.Conn, rank int) (link progress.Link, err error) {
+// propose opens the lower rank's end of a link, and tells the higher rank to keep the connection.
+func (m *Mesh) propose(conn net.Conn, rank int) (link progress.Link, err error) {
 	var segment *os.File
 	if m.shares(rank) {
-		m.offering.Lock()
-		defer m.offering.Unlock()
-		if segment, err = shmq.NewSegment(m.localRanks); err != nil {
+		m.proposing.Lock()
+		defer m.proposing.Unlock()
+		if segment, err = m.links.NewSegment(); err != nil {
 			return nil, err
 		}
 		defer func() { _ = segment.Close() }()
@@ -297,12 +296,5 @@ func (m *Mesh) open(conn net.Conn, segment *os.File, first bool) (progress.Link,
 	if err != nil {
 		return nil, err
 	}
-	if segment == nil {
-		return sock.Open(fd, &m.staging), nil
-	}
-	link, err := shmq.Open(segment, fd, first)
-	if err != nil {
-		return nil, err
-	}
-	return link, nil
+	return m.links.Open(fd, segment, first)
 }

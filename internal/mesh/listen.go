@@ -13,22 +13,22 @@ import (
 	"github.com/mpiwire/mpiwire/sock"
 )
 
-// ChooseCards finds the cards that MPICH_COMNIC names.
-func (m *Mesh) ChooseCards() (err error) {
-	if len(m.job.Cards) == 0 {
+// ChooseInterfaces finds the interfaces that MPICH_COMNIC names.
+func (m *Mesh) ChooseInterfaces() (err error) {
+	if len(m.job.Interfaces) == 0 {
 		return nil
 	}
-	if m.cards, err = sock.Cards(); err != nil {
+	if m.ifaces, err = sock.Interfaces(); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(m.ctx, 10*time.Second)
 	defer cancel()
-	for _, name := range m.job.Cards {
-		card, err := sock.Choose(ctx, m.cards, name)
+	for _, name := range m.job.Interfaces {
+		iface, err := sock.Choose(ctx, m.ifaces, name)
 		if err != nil {
 			return fmt.Errorf("MPICH_COMNIC: %w", err)
 		}
-		m.chosen = append(m.chosen, card)
+		m.chosen = append(m.chosen, iface)
 	}
 	return nil
 }
@@ -66,27 +66,27 @@ func isOutward(uri string) bool { return !sock.AddressOf(uri).IsLoopback() }
 func (m *Mesh) listenTCP(reach bootstrap.Reach) (uris []string, err error) {
 	switch {
 	case len(m.chosen) > 0:
-		for _, card := range m.chosen {
+		for _, iface := range m.chosen {
 			host := ""
-			if len(card.Addresses) == 1 && !card.Addresses[0].Addr().IsLinkLocalUnicast() {
-				host = card.Addresses[0].Addr().String()
+			if len(iface.Addresses) == 1 && !iface.Addresses[0].Addr().IsLinkLocalUnicast() {
+				host = iface.Addresses[0].Addr().String()
 			}
-			port, err := m.listenOn(host, card.Name)
+			port, err := m.listenOn(host, iface.Name)
 			if err != nil {
 				return nil, err
 			}
-			uris = append(uris, sock.URIs([]sock.Card{card}, port)...)
+			uris = append(uris, sock.URIs([]sock.Interface{iface}, port)...)
 		}
 		return uris, nil
 	case reach.Loopback.IsValid():
 		port, err := m.listenOn(reach.Loopback.String(), "")
 		return []string{sock.URI(reach.Loopback.String(), port)}, err
 	}
-	if m.cards, err = sock.Cards(); err != nil {
+	if m.ifaces, err = sock.Interfaces(); err != nil {
 		return nil, err
 	}
 	port, err := m.listenOn("", "")
-	return sock.URIs(m.cards, port), err
+	return sock.URIs(m.ifaces, port), err
 }
 
 func (m *Mesh) listenOn(host, device string) (port int, err error) {

@@ -9,7 +9,6 @@ import (
 	"net"
 	"sync"
 
-	"github.com/valyala/bytebufferpool"
 	"golang.org/x/sys/unix"
 
 	"github.com/mpiwire/mpiwire/bootstrap"
@@ -22,23 +21,22 @@ import (
 // Mesh is one rank's connections. Call Listen, then Start, then the rest.
 type Mesh struct {
 	job       *bootstrap.Job
-	cards     []sock.Card // all of this host's, if the job may reach beyond it
-	chosen    []sock.Card // by MPICH_COMNIC
+	ifaces    []sock.Interface // all of this host's, if the job may reach beyond it
+	chosen    []sock.Interface // by MPICH_COMNIC
 	listeners []net.Listener
 
-	world      *bootstrap.World
-	localRanks int
-	engine     *progress.Engine
-	adopt      func(rank int, conn net.Conn)
-	server     *handshake.Server
-	staging    bytebufferpool.Pool
+	world  *bootstrap.World
+	engine *progress.Engine
+	adopt  func(rank int, conn net.Conn)
+	server *handshake.Server
+	links  progress.LinkMaker
 
 	ctx       context.Context // ends at Close
 	cancel    context.CancelFunc
 	running   sync.WaitGroup
 	warnLimit sync.Once
 	dialing   chan struct{} // has a value for each slot in use
-	offering  sync.Mutex    // one segment at a time takes a descriptor
+	proposing sync.Mutex    // one segment at a time takes a descriptor
 
 	mu      sync.Mutex
 	peers   map[int]*peer
@@ -55,9 +53,9 @@ type peer struct {
 
 // Route says how a link runs.
 type Route struct {
-	Address string // the other end's; empty if there is no link yet
-	Via     int    // the rank that relays, or Direct
-	Cards   int
+	Address    string // the other end's; empty if there is no link yet
+	Via        int    // the rank that relays, or Direct
+	Interfaces int
 }
 
 // Direct is the Via of a link that nobody relays.
@@ -74,7 +72,7 @@ func New(job *bootstrap.Job) *Mesh {
 // Start accepts connections. Links go to the engine, and control connections to adopt.
 func (m *Mesh) Start(world *bootstrap.World, e *progress.Engine, adopt func(rank int, conn net.Conn)) {
 	m.world, m.engine, m.adopt = world, e, adopt
-	m.localRanks = world.Directory.LocalRanks(m.job.Rank)
+	m.links.LocalRanks = world.Directory.LocalRanks(m.job.Rank)
 	m.server = &handshake.Server{
 		Key: world.Key, Rank: m.job.Rank, Size: m.job.Size, Refused: m.refused,
 		Proven: func(conn net.Conn, hello handshake.Hello, _ handshake.Key) { m.accepted(conn, hello, Direct) },

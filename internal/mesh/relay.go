@@ -24,13 +24,13 @@ func relayDied(relay int) error {
 	return fmt.Errorf("the link to it ran through rank %d, which has died", relay)
 }
 
-// relays lists living ranks that might reach the target: one for each host and number of cards.
+// relays lists living ranks that might reach the target: one for each host and number of interfaces.
 // Rank 0 comes first, since every rank has reached it.
 func (m *Mesh) relays(target int) (ranks []int) {
 	directory := m.world.Directory
 	for rank, contact := range directory {
 		alike := func(other int) bool {
-			return directory[other].Host == contact.Host && directory[other].Cards == contact.Cards
+			return directory[other].Host == contact.Host && directory[other].Interfaces == contact.Interfaces
 		}
 		if rank != target && rank != m.job.Rank && !slices.ContainsFunc(ranks, alike) && m.lifetime(rank).Err() == nil {
 			if ranks = append(ranks, rank); len(ranks) == maxRelays {

@@ -16,7 +16,6 @@ import (
 	"github.com/mpiwire/mpiwire/internal/mesh"
 	"github.com/mpiwire/mpiwire/internal/progress"
 	"github.com/mpiwire/mpiwire/internal/proto"
-	"github.com/mpiwire/mpiwire/shmq"
 )
 
 // Host is the process around a rank.
@@ -67,7 +66,7 @@ func Start(job *bootstrap.Job, host Host) (*Node, error) {
 
 func (n *Node) start() error {
 	job := n.Job
-	if err := n.Mesh.ChooseCards(); err != nil {
+	if err := n.Mesh.ChooseInterfaces(); err != nil {
 		return err
 	}
 	world, err := job.Exchange(n.Mesh.Listen)
@@ -109,7 +108,7 @@ func (n *Node) engineConfig() progress.Config {
 	}
 	return progress.Config{
 		Rank: job.Rank, Shared: shared, Dial: n.Mesh.Connect, GaveUp: func(ending proto.Ending) { n.roster.GiveUp(ending) },
-		Crowded: rivals > runtime.NumCPU(), InProcess: n.host.InProcess, RingSize: shmq.BulkSizeFor(directory.LocalRanks(job.Rank)),
+		Crowded: rivals > runtime.NumCPU(), InProcess: n.host.InProcess, LocalRanks: directory.LocalRanks(job.Rank),
 		NoSingleCopy: job.NoSingleCopy, PreferSingleCopy: job.PreferSingleCopy,
 		Sync: job.Sync, Stall: job.Stall, Warn: job.Warn,
 	}

@@ -28,9 +28,9 @@ type Config struct {
 	// GaveUp has every other rank's EndContext called.
 	GaveUp func(proto.Ending)
 
-	Crowded   bool // the host has more ranks than processors
-	InProcess bool // other ranks run in this process
-	RingSize  int  // of each link in shared memory
+	Crowded    bool // the host has more ranks than processors
+	InProcess  bool // other ranks run in this process
+	LocalRanks int  // that share memory with this one, itself included
 
 	NoSingleCopy, PreferSingleCopy bool
 

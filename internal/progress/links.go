@@ -1,12 +1,15 @@
 package progress
 
 import (
+	"os"
 	"slices"
 	"time"
 
 	"github.com/mpiwire/mpiwire/internal/proto"
 	"github.com/mpiwire/mpiwire/internal/transport"
 	"github.com/mpiwire/mpiwire/shmq"
+	"github.com/mpiwire/mpiwire/sock"
+	"github.com/valyala/bytebufferpool"
 )
 
 // Every link has a descriptor that the poller watches. A ring is either polled, on each pass, or armed,
@@ -32,6 +35,27 @@ type Link interface {
 	// Descriptor is what the poller watches, and Notice is called when that reports an event.
 	Descriptor() int
 	Notice()
+}
+
+// LinkMaker turns settled connections into links.
+type LinkMaker struct {
+	LocalRanks int // that share memory with this one, itself included
+	staging    bytebufferpool.Pool
+}
+
+// NewSegment makes the memory for a link that will be shared memory.
+func (m *LinkMaker) NewSegment() (*os.File, error) { return shmq.NewSegment(m.LocalRanks) }
+
+// Open takes over a socket, beside which there is a segment or nil. Exactly one of the two ranks is first.
+func (m *LinkMaker) Open(socket int, segment *os.File, first bool) (Link, error) {
+	if segment == nil {
+		return sock.Open(socket, &m.staging), nil
+	}
+	ring, err := shmq.Open(segment, socket, first)
+	if err != nil {
+		return nil, err
+	}
+	return ring, nil
 }
 
 type link struct {

@@ -6,6 +6,7 @@ import (
 	"github.com/mpiwire/mpiwire/internal/cpu"
 	"github.com/mpiwire/mpiwire/internal/proto"
 	"github.com/mpiwire/mpiwire/internal/wire"
+	"github.com/mpiwire/mpiwire/shmq"
 )
 
 const (
@@ -42,7 +43,7 @@ func (c *Config) forProtocol() proto.Config {
 func (c *Config) singleCopyFrom() int {
 	// On AMD's processors the kernel's one copy takes longer than our two, unless small rings
 	// make crowded ranks switch often.
-	ringWins := cpu.HasChiplets() && (!c.Crowded || c.RingSize >= roomyRing)
+	ringWins := cpu.HasChiplets() && (!c.Crowded || shmq.BulkSizeFor(c.LocalRanks) >= roomyRing)
 	switch {
 	case c.NoSingleCopy || ringWins && !c.PreferSingleCopy:
 		return math.MaxInt

@@ -57,8 +57,8 @@ func (n *Network) Host(name string) *Host {
 	return h
 }
 
-// Plug gives the host a card on the named bridge, with these addresses in CIDR form.
-func (h *Host) Plug(card, bridge string, addresses ...string) *Host {
+// Plug gives the host an interface on the named bridge, with these addresses in CIDR form.
+func (h *Host) Plug(iface, bridge string, addresses ...string) *Host {
 	n := h.network
 	n.t.Helper()
 	if !n.bridges[bridge] {
@@ -66,15 +66,15 @@ func (h *Host) Plug(card, bridge string, addresses ...string) *Host {
 		n.hub.Sh("ip link add %s type bridge mcast_snooping 0 && ip link set %[1]s up", bridge)
 	}
 	n.ports++
-	n.hub.Sh("ip link add port%d type veth peer name %s netns %d && ip link set port%[1]d master %[4]s up", n.ports, card, h.holder.Pid(), bridge)
-	script := "ip link set " + card + " addrgenmode none"
+	n.hub.Sh("ip link add port%d type veth peer name %s netns %d && ip link set port%[1]d master %[4]s up", n.ports, iface, h.holder.Pid(), bridge)
+	script := "ip link set " + iface + " addrgenmode none"
 	for _, address := range addresses {
-		script += " && ip address add " + address + " dev " + card
+		script += " && ip address add " + address + " dev " + iface
 	}
-	h.Sh("%s && ip link set %s up", script, card)
+	h.Sh("%s && ip link set %s up", script, iface)
 	// The kernel notes the carrier, and the bridge starts to forward, a moment later.
 	Eventually(func() bool {
-		return strings.Contains(h.Sh("ip link show %s", card), "state UP") &&
+		return strings.Contains(h.Sh("ip link show %s", iface), "state UP") &&
 			strings.Contains(n.hub.Sh("ip -d link show port%d", n.ports), "state forwarding")
 	})
 	return h
@@ -114,9 +114,9 @@ func (h *Host) Sh(format string, args ...any) string {
 	return string(output)
 }
 
-// Sent is the bytes that have left by a card.
-func (h *Host) Sent(card string) int {
-	_, counters, _ := strings.Cut(h.Sh("cat /proc/net/dev"), " "+card+":")
+// Sent is the bytes that have left by an interface.
+func (h *Host) Sent(iface string) int {
+	_, counters, _ := strings.Cut(h.Sh("cat /proc/net/dev"), " "+iface+":")
 	sent, _ := strconv.Atoi(strings.Fields(counters)[8])
 	return sent
 }

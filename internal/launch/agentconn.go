@@ -13,8 +13,8 @@ import (
 	"github.com/mpiwire/mpiwire/internal/codec"
 )
 
-// site is the launcher's side of one host's agent.
-type site struct {
+// agentConn is the launcher's side of one host's agent.
+type agentConn struct {
 	connection
 	name string
 	// These are set before it is ready.
@@ -33,13 +33,13 @@ type site struct {
 	ready   bool
 }
 
-func newSite(name string, conn connection, s *setup, news chan<- event) *site {
-	site := &site{connection: conn, name: name, news: news, queue: make(chan order, 256), ended: make(chan struct{}), running: map[int]bool{}}
-	go site.serve(s)
-	return site
+func newAgentConn(name string, conn connection, s *setup, news chan<- event) *agentConn {
+	c := &agentConn{connection: conn, name: name, news: news, queue: make(chan order, 256), ended: make(chan struct{}), running: map[int]bool{}}
+	go c.serve(s)
+	return c
 }
 
-func (s *site) serve(setup *setup) {
+func (s *agentConn) serve(setup *setup) {
 	defer close(s.ended)
 	err := s.converse(setup)
 	_ = s.orders.Close()
@@ -64,14 +64,14 @@ func (s *site) serve(setup *setup) {
 	}
 }
 
-func (s *site) failure(why string) event {
+func (s *agentConn) failure(why string) event {
 	if s.agent != nil {
 		why = fmt.Sprintf("host %s: %s", s.name, why)
 	}
 	return event{Kind: eventFailure, Data: []byte(why)}
 }
 
-func (s *site) lostRank(rank int) event {
+func (s *agentConn) lostRank(rank int) event {
 	how := "was lost with the connection to " + s.name
 	if s.agent == nil {
 		how = "was lost with the agent that started it"
@@ -79,7 +79,7 @@ func (s *site) lostRank(rank int) event {
 	return event{Kind: eventExit, Rank: rank, Number: 255, Data: []byte(how)}
 }
 
-func (s *site) converse(setup *setup) error {
+func (s *agentConn) converse(setup *setup) error {
 	from := bufio.NewReader(s.events)
 	if s.agent != nil {
 		if err := s.deliverAgent(from); err != nil {
@@ -115,7 +115,7 @@ func (s *site) converse(setup *setup) error {
 	}
 }
 
-func (s *site) deliverAgent(from *bufio.Reader) error {
+func (s *agentConn) deliverAgent(from *bufio.Reader) error {
 	if _, err := s.orders.Write(s.agent); err != nil {
 		return err
 	}
@@ -129,7 +129,7 @@ func (s *site) deliverAgent(from *bufio.Reader) error {
 	return nil
 }
 
-func (s *site) sendOrders() {
+func (s *agentConn) sendOrders() {
 	ping := time.NewTicker(pingEvery)
 	defer ping.Stop()
 	for {
@@ -146,7 +146,7 @@ func (s *site) sendOrders() {
 	}
 }
 
-func (s *site) start(o *start) {
+func (s *agentConn) start(o *start) {
 	s.mu.Lock()
 	for _, spec := range o.Ranks {
 		if s.running == nil {
@@ -160,7 +160,7 @@ func (s *site) start(o *start) {
 }
 
 // send drops the order if the connection has ended.
-func (s *site) send(o order) {
+func (s *agentConn) send(o order) {
 	select {
 	case s.queue <- o:
 	case <-s.ended:
@@ -168,7 +168,7 @@ func (s *site) send(o order) {
 }
 
 // close ends the agent's input, on which it ends its ranks and itself.
-func (s *site) close() {
+func (s *agentConn) close() {
 	s.mu.Lock()
 	s.closing = true
 	connecting := !s.ready && s.agent != nil && s.running != nil

@@ -18,15 +18,15 @@ const (
 	promptLooks = 8
 	// A chunk of up to this size is fetched beside its slot, on the guess that it is as long as the last.
 	maxGuessedChunk = 1 << 10
-	// A chunk on a tray of up to this size is fetched for writing. For a longer one, that is slower than reading.
+	// A chunk in a reply buffer of up to this size is fetched for writing. For a longer one, that is slower than reading.
 	maxOwnedChunk = 8 << 10
-	// coldTray is how much of a tray is filled even if none of it has been read.
-	coldTray = 4 << 10
-	// lookSpacing is the cycles between two fetches of a turn line for writing.
+	// coldBuffer is how much of a reply buffer is filled even if none of it has been read.
+	coldBuffer = 4 << 10
+	// lookSpacing is the cycles between two fetches of a reply line for writing.
 	lookSpacing = 40
 )
 
-// holding is one side's view of the two turn lines, or of the two trays. Whether a pair takes turns
+// holding is one side's view of the two reply lines, or of the two reply buffers. Whether a pair alternates
 // or swaps, the peer is likely to write next where it wrote the time before last.
 type holding struct {
 	bits         uint32 // bit i: number i has nothing unread, and is ours to write
@@ -47,36 +47,36 @@ func (h *holding) spend() uint32 {
 	return i
 }
 
-// rally follows a pair that answers each other in the turn lines.
+// rally follows a pair that answers each other in the reply lines.
 type rally struct {
 	length   uint32 // how many slots in a row have come in the likely line
-	chunk    int    // the length of the last one's chunk on a tray
+	chunk    int    // the length of the last one's chunk in a reply buffer
 	lookedAt uint32 // the reader's seq when Look last waited
 	delay    int    // 0 <= delay <= maxDelay
 }
 
 func (r *rally) adjust(by int) { r.delay = min(max(r.delay+by, 0), maxDelay) }
 
-// hasTurn reports whether the next slot goes into a turn line. Only a reply gains by that.
-func (l *Link) hasTurn() bool { return l.wroteLast == 0 && l.linesHeld.bits != 0 }
+// mayReply reports whether the next slot goes into a reply line. Only a reply gains by that.
+func (l *Link) mayReply() bool { return l.wroteLast == 0 && l.linesHeld.bits != 0 }
 
-// inTurn returns a turn line if the next slot has come in it.
-func (l *Link) inTurn(line uint32) *slot {
+// inReplyLine returns a reply line if the next slot has come in it.
+func (l *Link) inReplyLine(line uint32) *slot {
 	if s := l.lines[line&1]; !l.linesHeld.has(line) && atomic.LoadUint32(&s.stamp) == l.in.seq|l.theirMark {
 		return s
 	}
 	return nil
 }
 
-// spendTray returns the part of a tray that is worth filling. Past what we have read of it, its lines
+// spendBuffer returns the part of a reply buffer that is worth filling. Past what we have read of it, its lines
 // may be in the peer's cache, and cost more than the ring's. So the part in use doubles at most.
-func (l *Link) spendTray() ([]byte, place) {
-	i := l.traysHeld.spend()
-	tray := l.trays[i]
-	return tray[:min(int(wholeLines(2*l.warm[i]+coldTray)), len(tray))], onTray | place(i<<trayShift)
+func (l *Link) spendBuffer() ([]byte, place) {
+	i := l.buffersHeld.spend()
+	buffer := l.buffers[i]
+	return buffer[:min(int(wholeLines(2*l.warm[i]+coldBuffer)), len(buffer))], inBuffer | place(i<<bufferShift)
 }
 
-// gainLine takes over a turn line that has been read.
+// gainLine takes over a reply line that has been read.
 func (l *Link) gainLine(s *slot) {
 	var line uint32
 	if s != l.lines[0] {
@@ -115,16 +115,16 @@ func (l *Link) Look() bool {
 	return l.Ready()
 }
 
-// awaitReply polls the likely turn line as if to write it. The line then arrives ready for our
+// awaitReply polls the likely reply line as if to write it. The line then arrives ready for our
 // answer, which saves the second crossing that taking it over would cost.
 func (l *Link) awaitReply(looks int) bool {
 	r, likely := &l.in.rally, l.lines[l.linesHeld.likely&1]
 	cpu.Linger(r.delay>>delayShift + 1)
 	cpu.Own(likely.bytes(), lineSize)
 	if r.chunk > 0 && r.chunk <= maxGuessedChunk {
-		cpu.Own(&l.trays[l.traysHeld.likely&1][0], r.chunk)
+		cpu.Own(&l.buffers[l.buffersHeld.likely&1][0], r.chunk)
 	}
-	if s := l.inTurn(l.linesHeld.likely); s != nil {
+	if s := l.inReplyLine(l.linesHeld.likely); s != nil {
 		l.in.slot = s
 		r.adjust(-delayDown)
 		return true

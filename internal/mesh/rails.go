@@ -11,14 +11,14 @@ import (
 	"github.com/mpiwire/mpiwire/sock"
 )
 
-// railBacklog is how much a card may hold unsent and still be given another fragment.
-// Keeping it small is what sends each fragment to the card that is least backed up.
+// railBacklog is how much an interface may hold unsent and still be given another fragment.
+// Keeping it small is what sends each fragment to the interface that is least backed up.
 const railBacklog = 32 << 10
 
-// addCompanions opens the connections that go with a direct link between hosts: one on each
-// further card, and a silent one, since keepalive does not run on a connection with data queued.
-func (m *Mesh) addCompanions(link net.Conn, rank int) {
-	mine, theirs := len(m.chosen), m.world.Directory[rank].Cards
+// addConnections opens the connections that go with a direct link between hosts: one on each
+// further interface, and a silent one, since keepalive does not run on a connection with data queued.
+func (m *Mesh) addConnections(link net.Conn, rank int) {
+	mine, theirs := len(m.chosen), m.world.Directory[rank].Interfaces
 	if max(mine, theirs) > 1 {
 		sock.LimitBacklog(link, railBacklog)
 	}
@@ -48,18 +48,18 @@ func (m *Mesh) watch(conn net.Conn, rank int) {
 
 func (m *Mesh) dialRails(rank int, local, remote netip.Addr) {
 	uris := m.tcpURIs(rank)
-	for _, card := range m.chosen {
-		if card.Has(local) {
+	for _, iface := range m.chosen {
+		if iface.Has(local) {
 			continue
 		}
-		if m.world.Directory[rank].Cards > 1 {
+		if m.world.Directory[rank].Interfaces > 1 {
 			uris = slices.DeleteFunc(uris, func(uri string) bool { return sock.AddressOf(uri) == remote })
 		}
 		hello := handshake.Hello{Purpose: handshake.Rail, To: int32(rank)}
-		conn, _, err := m.prove(m.lifetime(rank), m.tcpAttempts(uris, []sock.Card{card}), hello)
+		conn, _, err := m.prove(m.lifetime(rank), m.tcpAttempts(uris, []sock.Interface{iface}), hello)
 		if err != nil {
 			if m.lifetime(rank).Err() == nil {
-				m.job.Log.Debug("card left out", "peer", rank, "card", card.Name, "cause", err)
+				m.job.Log.Debug("interface left out", "peer", rank, "interface", iface.Name, "cause", err)
 			}
 			continue
 		}
@@ -78,8 +78,8 @@ func (m *Mesh) attachRail(conn net.Conn, rank int) {
 		return
 	}
 	m.mu.Lock()
-	m.peer(rank).route.Cards++
+	m.peer(rank).route.Interfaces++
 	m.mu.Unlock()
-	m.job.Log.Debug("card added", "peer", rank, "address", conn.RemoteAddr())
+	m.job.Log.Debug("interface added", "peer", rank, "address", conn.RemoteAddr())
 	m.engine.Attach(rank, link, proto.Rail)
 }
