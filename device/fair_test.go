@@ -1,9 +1,14 @@
 package device_test
 
 import (
+	"context"
+	"errors"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/mpiwire/mpiwire/device"
+	"github.com/mpiwire/mpiwire/device/devicetest"
 )
 
 // The receiver posts all its receives before any send, so the order of completion is the link's alone.
@@ -53,4 +58,46 @@ func TestTransfersThatTakeTurnsArriveWhole(t *testing.T) {
 			s.verify(st, err, bufs[i], i, size)
 		}
 	})
+}
+
+// None of these calls has to read the link by which the Ssend comes.
+func TestCallsThatReadNoLinkDoNotKeepTheBackgroundOut(t *testing.T) {
+	for name, call := range map[string]func(c *device.Comm){
+		"ProcNull": func(c *device.Comm) { _, _ = c.Recv(nil, device.ProcNull, 0) },
+		"Iprobe":   func(c *device.Comm) { _, _, _ = c.Iprobe(1, 5) },
+		"to itself": func(c *device.Comm) {
+			_, _ = c.Sendrecv(nil, 0, 3, nil, device.AnySource, 3)
+		},
+	} {
+		var sent atomic.Bool
+		runLayout(t, layout{name: name, ranks: 2}, func(t *testing.T, c *device.Comm) {
+			ok(t, c.Barrier())
+			if c.Rank() == 1 {
+				time.Sleep(5 * time.Millisecond)
+				ok(t, c.Send(nil, 0, 5))
+				ok(t, c.Ssend(nil, 0, 1))
+				sent.Store(true)
+				return
+			}
+			pending := c.Irecv(nil, 1, 1)
+			for deadline := time.Now().Add(time.Minute); !sent.Load(); call(c) {
+				if time.Now().After(deadline) {
+					t.Fatal("the Ssend does not complete")
+				}
+			}
+			ok(t, errors.Join(errOf(pending.Wait()), errOf(c.Recv(nil, 1, 5))))
+		})
+	}
+}
+
+func TestWaitAnyWithOneDeadlineIsNoDeadlock(t *testing.T) {
+	devicetest.Run(t, 1, func(t *testing.T, c *device.Comm) {
+		ctx, cancel := context.WithTimeout(t.Context(), 600*time.Millisecond)
+		defer cancel()
+		requests := []device.Request{c.Irecv(nil, 0, 0), c.WithContext(ctx).Irecv(nil, 0, 1)}
+		_, _, err := device.WaitAny(requests)
+		is(t, err, context.DeadlineExceeded)
+		requests[0].Cancel()
+		is(t, errOf(requests[0].Wait()), device.ErrCanceled)
+	}, devicetest.Patience(100*time.Millisecond))
 }

@@ -31,8 +31,8 @@ type reader struct {
 	err         error
 }
 
-// begun reports whether a slot has been found, and not consumed.
-func (r *reader) begun() bool { return r.slot != nil || len(r.batch) > 0 }
+// Begun reports whether a frame has been found and not consumed. It touches no shared memory.
+func (l *Link) Begun() bool { return l.in.slot != nil || len(l.in.batch) > 0 }
 
 func (r *reader) expect() { r.head, r.headMark = r.slotAt(r.slotsRead), r.lapMark(r.slotsRead) }
 
@@ -52,7 +52,7 @@ func (l *Link) arrived() bool {
 }
 
 // Ready reports whether there is something to read.
-func (l *Link) Ready() bool { return l.in.begun() || l.arrived() }
+func (l *Link) Ready() bool { return l.Begun() || l.arrived() }
 
 // Peek shows the next frame, with its first chunk if it has several.
 func (l *Link) Peek() (wire.Header, []byte, bool) {

@@ -91,7 +91,7 @@ func (l *Link) gainLine(s *slot) {
 // Await looks up to that many times for something to read, a PAUSE apart.
 func (l *Link) Await(looks int) bool {
 	// A look straight after our own write would only take a line from under the peer's reply.
-	if l.in.begun() || atomic.LoadUint32(&l.wroteLast) == 0 && l.arrived() {
+	if l.Begun() || atomic.LoadUint32(&l.wroteLast) == 0 && l.arrived() {
 		return true
 	}
 	if l.in.rally.length > 1 && looks > promptLooks && !l.linesHeld.has(l.linesHeld.likely) {

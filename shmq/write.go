@@ -41,7 +41,7 @@ type writer struct {
 }
 
 // Write starts a frame. With more, a small one waits in a batch (batch.go).
-// It is kept flat for a frame that fits its slot: all else comes back here with the slot's note.
+// This function itself only fills a slot. For a chunk, announceChunk calls it again with the chunk's place as payload.
 func (l *Link) Write(h wire.Header, payload []byte, more bool) (int, transport.Status) {
 	if (more || len(payload) > InlineSize || len(l.out.batch) > 0) && !l.out.announcing {
 		return l.writeIndirectly(h, payload, more)

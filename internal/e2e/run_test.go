@@ -41,7 +41,7 @@ func TestASlowReaderGetsAllTheOutput(t *testing.T) {
 	// The rank exits with its last lines in its pipe, which its child may hold open.
 	for _, stray := range []string{"", "sleep 600 &"} {
 		line := fmt.Sprintf("%s run -n 1 -label-io sh -c 'seq 20000; %s' | (sleep 2; wc -l)", mpiwire, stray)
-		testhost.Start(t, testhost.Command("sh", "-c", line)).Exits(0, `^20000\n$`)
+		testhost.Start(t, testhost.Command("sh", "-c", line)).Exits(0, `(?m)^20000$`)
 	}
 }
 

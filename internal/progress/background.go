@@ -17,7 +17,7 @@ const (
 
 // background is the goroutine that polls when no call does. These are used without the lock.
 type background struct {
-	active  atomic.Bool // the poller has been asked since the last tick
+	active  atomic.Bool // events have been asked for since the last tick
 	hurried atomic.Bool // hurry has been called since then
 	tick    *time.Timer
 	summons chan struct{} // brings it before its time
@@ -64,7 +64,7 @@ func (b *background) hurry() {
 // summon has the background look at the links now, unless a waiter is doing so.
 func (e *Engine) summon() {
 	if e.watching {
-		e.poller.Interrupt()
+		e.events.Interrupt()
 	} else if !e.polling || e.closing {
 		select {
 		case e.summons <- struct{}{}:
@@ -113,14 +113,14 @@ func (e *Engine) serve() bool {
 // watch sleeps until a link needs attention. It reports false if a caller took over meanwhile.
 func (e *Engine) watch() bool {
 	e.ageRings(passesPerAge / 8)
-	e.poller.Prepare()
+	e.events.Prepare()
 	e.arm()
 	e.pollDebt = pollEvery
 	moved := e.pass(nil) // the last try that Arm asks for
 	e.watching = true
 	if !moved {
 		e.mu.Unlock()
-		e.poller.Sleep()
+		e.events.Sleep()
 		e.mu.Lock()
 	}
 	undisturbed := e.watching
@@ -141,5 +141,5 @@ func (e *Engine) stopWatching() {
 func (e *Engine) interruptWatch() {
 	e.watching = false
 	e.disarm()
-	e.poller.Interrupt()
+	e.events.Interrupt()
 }

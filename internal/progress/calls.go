@@ -77,16 +77,8 @@ func (c *Comm) Recv(buf []byte, src, tag int) (proto.Status, error) {
 // receive waits on the likely ring for a moment, as tryPoll does, and posts a request only if that fails.
 // If the op leaves a message claimed, that is stored in claimed.
 func (c *Comm) receive(op proto.Op, buf []byte, src, tag int, claimed **proto.Message) (proto.Status, error) {
-	e, source := c.engine, anyRank
-	if uint(src) < uint(c.group.Size()) {
-		source = c.group.JobRank(src)
-	}
-	e.beginCall()
-	l := e.latest
-	if !e.mayWaitOn(l, source) {
-		l = e.likelyRing(source)
-	}
-	if l != nil && c.group.Expect(src, tag) && l.ring.Await(e.looks(source, briefLooks)) {
+	e := c.engine
+	if l := c.expect(src, tag); l != nil && l.ring.Await(e.looks(src, briefLooks)) {
 		if st, ok := c.group.TryReceive(l.lane, buf); ok {
 			return st, nil
 		}
@@ -97,6 +89,24 @@ func (c *Comm) receive(op proto.Op, buf []byte, src, tag int, claimed **proto.Me
 		*claimed = r.TakeMessage()
 	}
 	return st, err
+}
+
+// expect begins a call that need not be posted yet, and returns the ring that it must then look at, or nil.
+func (c *Comm) expect(src, tag int) *link {
+	e, source := c.engine, anyRank
+	if e.beginCall(); !c.group.Expect(src, tag) {
+		return nil
+	}
+	if src != proto.AnySource {
+		source = c.group.JobRank(src)
+	}
+	if e.mayWaitOn(e.latest, source) {
+		return e.latest
+	}
+	if l := e.likelyRing(source); l != nil && c.group.Expect(src, tag) { // that may have read other links
+		return l
+	}
+	return nil
 }
 
 // Irecv starts a receive.

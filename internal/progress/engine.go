@@ -43,7 +43,7 @@ type Config struct {
 type Engine struct {
 	config Config
 	crowd  crowd
-	poller *sys.Poller
+	events *sys.Poller
 	background
 
 	mu mutex // guards all below, and all that the worker has
@@ -67,12 +67,12 @@ type Engine struct {
 
 // New starts an engine.
 func New(config Config) (*Engine, error) {
-	poller, err := sys.NewPoller()
+	events, err := sys.NewPoller()
 	if err != nil {
 		return nil, err
 	}
 	e := &Engine{
-		config: config, poller: poller, waitSets: map[uintptr]*waitSet{}, links: links{first: make([]*link, len(config.Shared))},
+		config: config, events: events, waitSets: map[uintptr]*waitSet{}, links: links{first: make([]*link, len(config.Shared))},
 		background: background{tick: time.NewTimer(backgroundTick), summons: make(chan struct{}, 1), stopped: make(chan struct{})},
 	}
 	e.worker = proto.New(config.forProtocol(), (*host)(e))
@@ -94,7 +94,7 @@ func (h *host) CreditLow()             { (*Engine)(h).collectDropped() }
 
 func (h *host) OutputWaits() {
 	if h.hurry(); h.watching {
-		h.poller.Interrupt() // the links were armed without this work in mind
+		h.events.Interrupt() // the links were armed without this work in mind
 	}
 }
 

@@ -78,7 +78,7 @@ func (e *Engine) Close(cause error) {
 			s.stop()
 		}
 		e.watchdog.stop()
-		defer e.poller.Close() // after the background has stopped
+		defer e.events.Close() // after the background has stopped
 	}
 	e.mu.Unlock()
 	<-e.stopped

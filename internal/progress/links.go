@@ -12,7 +12,7 @@ import (
 	"github.com/valyala/bytebufferpool"
 )
 
-// Every link has a descriptor that the poller watches. A ring is either polled, on each pass, or armed,
+// Every link has a descriptor whose events the system reports. A ring is either polled, on each pass, or armed,
 // so that its peer rings that descriptor. One that has long been idle is armed, and so costs nothing.
 
 const (
@@ -32,7 +32,7 @@ type Link interface {
 	// Ready is a hint that Peek or ReadInto has something. It does not stay true on a silent link.
 	// The goroutine that reads may call it while another writes.
 	Ready() bool
-	// Descriptor is what the poller watches, and Notice is called when that reports an event.
+	// Descriptor is what is watched for events, and Notice is called after each.
 	Descriptor() int
 	Notice()
 }
@@ -75,11 +75,12 @@ type links struct {
 	latest       *link   // that has brought something, or nil
 	armedRings   int
 	sockets      int
-	wantingRoom  []*link // sockets that the poller watches for that
+	wantingRoom  []*link // sockets that are watched for room to write
 	overdue      []int   // draining ranks whose grace has run out
 
-	pollDebt uint // passes since the poller was asked
-	age      int  // passes since the last aging
+	pollDebt   uint // passes since events were asked for
+	emptyPolls uint // counts calls of pollOnce that have found nothing
+	age        int  // passes since the last aging
 }
 
 // Attach takes over a finished link.
@@ -91,7 +92,7 @@ func (e *Engine) Attach(rank int, conn Link, path proto.Path) {
 		return
 	}
 	fd := conn.Descriptor()
-	if err := e.poller.Add(fd); err != nil {
+	if err := e.events.Add(fd); err != nil {
 		conn.Close()
 		e.worker.Drain(rank, proto.MayBeAlive, err)
 		return
@@ -118,7 +119,7 @@ func (e *Engine) Drain(rank int, verdict proto.Verdict, cause error) {
 }
 
 func (e *Engine) detach(l *link) {
-	e.poller.Remove(l.Descriptor())
+	e.events.Remove(l.Descriptor())
 	switch l.closed, e.byDescriptor[l.Descriptor()] = true, nil; {
 	case l.ring == nil:
 		e.sockets--
@@ -172,7 +173,7 @@ func (e *Engine) armIdleRings() {
 	})
 }
 
-// arm makes every link wake the poller: for frames, and for room if it needs that.
+// arm makes every link raise an event: for frames, and for room if it needs that.
 func (e *Engine) arm() {
 	for _, l := range e.rings {
 		l.ring.Arm(false)
@@ -181,7 +182,7 @@ func (e *Engine) arm() {
 		switch l := e.byDescriptor[lane.ID]; {
 		case !wantsRoom:
 		case l.ring == nil:
-			e.poller.WantRoom(lane.ID, true)
+			e.events.WantRoom(lane.ID, true)
 			e.wantingRoom = append(e.wantingRoom, l)
 		default:
 			if !l.polled {
@@ -198,7 +199,7 @@ func (e *Engine) disarm() {
 	}
 	for _, l := range e.wantingRoom {
 		if !l.closed {
-			e.poller.WantRoom(l.Descriptor(), false)
+			e.events.WantRoom(l.Descriptor(), false)
 		}
 	}
 	e.wantingRoom = e.wantingRoom[:0]

@@ -15,7 +15,7 @@ const (
 	briefLooks, wildLooks = 40, 12
 	// triesPerPass is how many calls may be served by their own ring before one looks at all else.
 	triesPerPass = 32
-	// pollEvery is how many passes and tries may go by without asking the poller, so that a flood on one
+	// pollEvery is how many passes and tries may go by without asking for events, so that a flood on one
 	// link starves no other.
 	pollEvery = 512
 
@@ -75,7 +75,7 @@ func (e *Engine) mayWaitOn(l *link, source int) bool {
 	return l != nil && l.rank == source && l.polled && !e.polling && !e.watching && e.pollDebt%triesPerPass != 0 && e.active.Load()
 }
 
-// likelyRing returns the ring on which a call may wait for a moment, or nil.
+// likelyRing returns the ring on which a call may wait for a moment, or nil. The caller must look at it.
 // Now and then it first looks at all else, so that a stream of such calls starves nothing.
 func (e *Engine) likelyRing(source int) *link {
 	if e.polling || e.closing {
@@ -87,9 +87,7 @@ func (e *Engine) likelyRing(source int) *link {
 		return nil
 	}
 	if l.used = true; e.pollDebt%triesPerPass == 0 || !e.active.Load() || source == anyRank && len(e.rings) > 1 {
-		if e.passOver(l) && source == anyRank {
-			return nil // another ring may have had the message
-		}
+		e.passOver(l)
 		if e.ageRings(triesPerPass); !l.polled {
 			return nil
 		}
@@ -100,7 +98,7 @@ func (e *Engine) likelyRing(source int) *link {
 
 // looks is how often to look at that ring: once, if the peer may need this processor.
 func (e *Engine) looks(source, roomy int) int {
-	if source == anyRank && len(e.rings) > 1 {
+	if source < 0 && len(e.rings) > 1 {
 		roomy = wildLooks
 	}
 	return e.crowd.looks(roomy)
@@ -128,14 +126,14 @@ func (e *Engine) pass(likely *link) (moved bool) {
 	return e.passOver(nil) || moved
 }
 
-// passOver leaves one ring out, since a look at it could take a line from under the peer's reply.
+// passOver does not look into one ring, since that could take a line from under the peer's reply.
 func (e *Engine) passOver(skipped *link) (moved bool) {
 	if e.worker.Gathering() {
 		e.worker.Flush() // for another goroutine
 		moved = true
 	}
 	for _, l := range e.rings {
-		if l != skipped && l.polled && l.ring.Ready() {
+		if l.polled && (l != skipped && l.ring.Ready() || l.ring.Begun()) {
 			moved = e.poll(l) || moved
 		}
 	}
@@ -149,11 +147,11 @@ func (e *Engine) passOver(skipped *link) (moved bool) {
 	return moved
 }
 
-// pollEvents attends to the links that the poller reports.
+// pollEvents attends to the links that have events.
 func (e *Engine) pollEvents() (moved bool) {
 	e.pollDebt = 0
 	e.active.Store(true)
-	for _, fd := range e.poller.Poll() {
+	for _, fd := range e.events.Poll() {
 		if l := e.byDescriptor[fd]; l != nil {
 			if l.Notice(); l.ring != nil && !l.polled {
 				e.startPolling(l)
@@ -174,15 +172,15 @@ func (e *Engine) pollEvents() (moved bool) {
 	return moved
 }
 
-// ageRings is called where no ring has just been armed for a sleep.
+// ageRings counts that many passes, and in time arms the idle rings. It must not run between arm and disarm.
 func (e *Engine) ageRings(passes int) {
 	if e.age += passes; e.age >= passesPerAge {
 		e.armIdleRings()
 	}
 }
 
-// dependsOnPoller reports whether a message from that source could come by a link that a pass does not read.
-func (e *Engine) dependsOnPoller(source int, likely *link) bool {
+// dependsOnEvents reports whether a message from that source could come by a link that a pass does not read.
+func (e *Engine) dependsOnEvents(source int, likely *link) bool {
 	unread := e.sockets
 	if likely != nil && likely.ring == nil {
 		unread--
@@ -197,12 +195,12 @@ func (e *Engine) pollOnce(source int) {
 		e.ageRings(0)
 		l := e.likely(source)
 		onRing := source != anyRank && l != nil && l.ring != nil
-		if onRing && !e.crowd.present.Load() && l.ring.Look() && e.pollDebt%triesPerPass != 0 {
+		if onRing && e.look(l) && e.pollDebt%triesPerPass != 0 {
 			e.pollDebt++
 			e.poll(l)
 			return
 		}
-		if e.dependsOnPoller(source, l) && (!onRing || e.calls%8 == 0) {
+		if e.dependsOnEvents(source, l) && (!onRing || e.emptyPolls%8 == 0) {
 			e.pollDebt = pollEvery
 		}
 		if e.pass(l) {
@@ -210,12 +208,20 @@ func (e *Engine) pollOnce(source int) {
 		}
 	}
 	// The caller is probably in a loop, and may be keeping out whoever it waits for.
-	if e.calls%pollsPerYield == 0 || e.crowd.present.Load() {
-		toGoroutines := e.calls%pollsPerGosched == 0
+	if e.emptyPolls++; e.emptyPolls%pollsPerYield == 0 || e.crowd.present.Load() {
+		toGoroutines := e.emptyPolls%pollsPerGosched == 0
 		e.mu.Unlock()
 		e.giveWay(toGoroutines)
 		e.mu.Lock()
 	}
+}
+
+// look is a call's one look at a ring.
+func (e *Engine) look(l *link) bool {
+	if e.crowd.present.Load() {
+		return l.ring.Ready()
+	}
+	return l.ring.Look()
 }
 
 func (e *Engine) giveWay(toGoroutines bool) {
@@ -264,7 +270,7 @@ func (e *Engine) spin(w *waiter) (quiet bool) {
 			return !w.satisfied
 		}
 		// Armed rings have others' business, which should not wait for the whole spin.
-		if !found && (e.dependsOnPoller(w.source, likely) || e.armedRings > 0 && pace.rounds%16 == 0) {
+		if !found && (e.dependsOnEvents(w.source, likely) || e.armedRings > 0 && pace.rounds%16 == 0) {
 			e.pollDebt = pollEvery
 		}
 	}

@@ -51,7 +51,22 @@ func (c *Comm) Probe(src, tag int) (proto.Status, error) {
 	e := c.engine
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if l := c.expectProbe(proto.OpProbe, src, tag); l != nil && l.ring.Await(e.crowd.looks(briefLooks)) {
+		if st, ok := c.group.TryProbe(l.lane); ok {
+			return st, nil
+		}
+	}
 	return e.finish(c.group.Post(proto.OpProbe, nil, src, tag), c.Context, "Probe")
+}
+
+// expectProbe is expect for a probe that may leave its message in the ring. With AnySource it may
+// not, since the receive that follows could find another ring's message first.
+func (c *Comm) expectProbe(op proto.Op, src, tag int) *link {
+	if op == proto.OpProbe && src != proto.AnySource {
+		return c.expect(src, tag)
+	}
+	c.engine.beginCall()
+	return nil
 }
 
 // Iprobe is Probe without the wait.
@@ -69,7 +84,11 @@ func (c *Comm) probeOnce(op proto.Op, src, tag int) (h Message, st proto.Status,
 	e := c.engine
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.beginCall()
+	if l := c.expectProbe(op, src, tag); l != nil && e.look(l) {
+		if st, ok := c.group.TryProbe(l.lane); ok {
+			return h, st, true, nil
+		}
+	}
 	r := c.group.Post(op, nil, src, tag)
 	if !r.Complete() {
 		e.pollOnce(r.Peer())

@@ -166,7 +166,6 @@ func (e *Engine) pollSet(handles []Request, sample Request, polls int) int {
 		if polls == 0 {
 			return -1
 		}
-		e.calls++
 		e.pollOnce(anyRank)
 		e.mu.breathe()
 	}
@@ -232,7 +231,8 @@ func (e *Engine) awaitAny(handles []Request) int {
 	w := e.newWaiter("WaitAny", anyOf(handles).r, anyRank)
 	for _, h := range handles {
 		if h.engine != nil {
-			e.watchOf(h.r).waiter = w
+			watch := e.watchOf(h.r)
+			watch.waiter, w.hasDeadline = w, w.hasDeadline || watch.scope != nil
 		}
 	}
 	e.await(w)

@@ -11,10 +11,11 @@ import (
 // A parked waiter is on standby, and may inherit the poller's role, or sleeping: it has waited
 // so long that the background watches the links on its behalf.
 type waiter struct {
-	satisfied bool
-	source    int            // the rank that it is likeliest to hear from, or anyRank
-	request   *proto.Request // what a report names
-	call      string
+	satisfied   bool
+	source      int            // the rank that it is likeliest to hear from, or anyRank
+	request     *proto.Request // what a report names
+	call        string
+	hasDeadline bool // a context could end the wait
 
 	list  *[]*waiter // where it is parked, or nil
 	index int
@@ -44,13 +45,14 @@ func (e *Engine) newWaiter(call string, r *proto.Request, source int) *waiter {
 	if w.wake == nil {
 		w.wake = make(chan struct{}, 1)
 	}
-	w.satisfied, w.source, w.request, w.call, w.sleeps = false, source, r, call, false
+	w.satisfied, w.source, w.request, w.call, w.sleeps, w.hasDeadline = false, source, r, call, false, false
 	return w
 }
 
 func (e *Engine) waitFor(r *proto.Request, call string) {
 	w := e.newWaiter(call, r, r.Peer())
-	e.watchOf(r).waiter = w
+	watch := e.watchOf(r)
+	watch.waiter, w.hasDeadline = w, watch.scope != nil
 	e.await(w)
 }
 

@@ -43,7 +43,7 @@ func spare[T any](list *[]*T) *T {
 	return item
 }
 
-// Completed tells them all.
+// Completed wakes the request's waiter and closes its channel, and updates its set and scope.
 func (w *watch) Completed() {
 	e := w.engine
 	if waiter := w.waiter; waiter != nil && !waiter.satisfied {

@@ -93,16 +93,13 @@ func (e *Engine) reasonToWarn() (reason string) {
 			d.saidHeldBack = true
 			return fmt.Sprintf("has had a send held back for over %v, as rank %d has not received what it was sent before",
 				heldBackWarning, r.Peer)
-		case (d.alone || len(e.first) == 1) && waited >= time.Second && !w.hasDeadline() && !d.saidAlone:
+		case (d.alone || len(e.first) == 1) && waited >= time.Second && !w.hasDeadline && !d.saidAlone:
 			d.saidAlone = true
 			return "is alone: no other rank is left to send or receive"
 		}
 	}
 	return reason
 }
-
-// hasDeadline reports whether a context could end the wait.
-func (w *waiter) hasDeadline() bool { return w.request.Watcher.(*watch).scope != nil }
 
 // Report says what the rank waits for, and what it holds that nobody has received.
 func (e *Engine) Report() string { return locked(e, e.snapshot).String() }
@@ -139,6 +136,6 @@ type Activity struct {
 func (e *Engine) Activity() Activity {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	endless := slices.ContainsFunc(e.sleeping, func(w *waiter) bool { return !w.hasDeadline() })
+	endless := slices.ContainsFunc(e.sleeping, func(w *waiter) bool { return !w.hasDeadline })
 	return Activity{Blocked: endless || e.selected > 0 || e.worker.Leaving() != nil, Events: e.worker.Frames() + e.calls}
 }

@@ -34,14 +34,14 @@ const (
 	served     delivery = iota // it may have completed a request
 	kept                       // it waits for its receive
 	opened                     // its payload is not all there
-	leftInLink                 // or the link has failed
+	leftInLink                 // nothing has taken it, or it has made the peer fail
 )
 
 // Poll reads a lane, and reports whether there was anything.
 //
 // If lazy, it may leave frames in the link, and must then be called again. It does so once it has
 // served a request, since a message that it took before its own receive would be copied twice.
-// Otherwise it reads until the link shows no more, which must bound its own bursts.
+// Otherwise it reads until the link shows no more. Such a link must show no more now and then, even in a flood.
 func (w *Worker) Poll(l *Lane, lazy bool) bool {
 	if l.in.open {
 		return w.resume(l, lazy)

@@ -29,7 +29,7 @@ type Group struct {
 
 	ended        error // why it takes no more calls
 	failuresSeen int   // the prefix of worker.failed that AnySource has been told of
-	troublesSeen int   // worker.troubles when the group was last found in order, or -1
+	troublesSeen int   // worker.troubles when the group was last found to take calls, or -1
 }
 
 // Subgroup returns the group of the given ranks of g, which include the caller.
@@ -77,7 +77,7 @@ func (g *Group) label(tag int) uint64 { return g.context<<match.TagBits | uint64
 // refusal says why the group takes no calls, or is nil.
 func (g *Group) refusal() error {
 	w := g.worker
-	if g.inOrder() {
+	if g.isOpen() {
 		return nil
 	}
 	if w.leaving != nil {
@@ -92,8 +92,8 @@ func (g *Group) refusal() error {
 	return g.ended
 }
 
-// inOrder reports whether the group is known to take calls.
-func (g *Group) inOrder() bool { return g.troublesSeen == g.worker.troubles }
+// isOpen reports whether the group is known to take calls.
+func (g *Group) isOpen() bool { return g.troublesSeen == g.worker.troubles }
 
 // Contexts come in pairs: a communicator's own, then its collectives'.
 func (g *Group) carriesCollectives() bool { return g.context%2 == 1 }

@@ -33,7 +33,7 @@ type peer struct {
 	first *Lane   // carries every kind of frame; nil until the link is made
 	rails []*Lane // on further interfaces; they carry kindData alone
 
-	// These wait for the first lane, but that fragments take any. See pushLane.
+	// Frames wait here for the first lane. Fragments may take any lane. See pushLane.
 	control    fifo[frame]    // answers, credit and the like
 	queue      fifo[frame]    // envelopes, and what keeps its order among them
 	streams    fifo[*Request] // sends that have had their CTS, in rotation

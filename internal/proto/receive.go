@@ -32,7 +32,7 @@ func (g *Group) CheckSendrecv(dst, sendTag, src, recvTag int) error {
 
 // Expect gives a blocking receive the worker's own request, which is never queued: as nothing else
 // can be posted meanwhile, it stands behind all that has been. TryReceive may follow, with no other
-// call between. Expect reports false if the receive needs Post: for a fault, or a message that is waiting.
+// call between. Expect reports false if the receive needs Post: it is not plain, or its message is waiting.
 func (g *Group) Expect(src, tag int) bool {
 	w := g.worker
 	r := &w.blocking
@@ -56,7 +56,24 @@ func (g *Group) TryReceive(l *Lane, buf []byte) (st Status, ok bool) {
 	return Status{g.sourceOf(r), int(r.tag), r.size}, true
 }
 
-// describe fills in what a receive asks for, and reports whether that is sure to be in order.
+// TryProbe is TryReceive for a probe of one source. It leaves the message in the link, from
+// where its receive can take it with one copy.
+func (g *Group) TryProbe(l *Lane) (st Status, ok bool) {
+	if l.in.open {
+		return st, false
+	}
+	w := g.worker
+	h, _, arrived := l.link.Peek()
+	key := match.Key{Label: h.Arg, Source: l.peer.rank}
+	if !arrived || !isEager(h.Kind) || !w.blocking.entry.Key.Fits(key) || !w.posted.Empty() && w.posted.Find(key) != nil {
+		return st, false
+	}
+	transport.RaceAcquire()
+	return Status{int(w.blocking.source), key.Tag(), int(h.Len)}, true
+}
+
+// describe fills in what a receive asks for, and reports whether it is plain: its arguments are
+// valid, and its source is linked, or is AnySource with no failure to report.
 func (g *Group) describe(r *Request, src, tag int) bool {
 	key := &r.entry.Key
 	r.tag, r.source, key.Label, key.Wild = int32(tag), int32(src), g.label(tag), 0
@@ -68,10 +85,10 @@ func (g *Group) describe(r *Request, src, tag int) bool {
 	if uint(src) < uint(len(g.peers)) {
 		p := g.peers[src]
 		r.peer, key.Source = p, p.rank
-		return p.state == linked && g.inOrder()
+		return p.state == linked && g.isOpen()
 	}
 	r.peer, key.Source, key.Wild = nil, 0, key.Wild|match.AnySource
-	return src == AnySource && g.failuresSeen == len(g.worker.failed) && g.inOrder()
+	return src == AnySource && g.failuresSeen == len(g.worker.failed) && g.isOpen()
 }
 
 // Post starts a receive or either kind of probe.
@@ -82,16 +99,16 @@ func (g *Group) Post(op Op, buf []byte, src, tag int) *Request {
 	}
 	r := w.takeSpare()
 	r.holds, r.op, r.group, r.buf = 1, op, g, buf
-	if inOrder := g.describe(r, src, tag); inOrder && w.unexpected.Empty() || r.mayQueue(src, tag, inOrder) {
+	if plain := g.describe(r, src, tag); plain && w.unexpected.Empty() || r.mayQueue(src, tag, plain) {
 		w.queueOf(r).Push(&r.entry)
 	}
 	return r
 }
 
-// mayQueue reports false if it has ended the request: for a fault, or with a message that was waiting.
-func (r *Request) mayQueue(src, tag int, inOrder bool) bool {
+// mayQueue reports false if it has ended the request: with an error, for ProcNull, or with a message that was waiting.
+func (r *Request) mayQueue(src, tag int, plain bool) bool {
 	g, w := r.group, r.group.worker
-	if !inOrder {
+	if !plain {
 		err := g.checkReceive(src, tag)
 		if err == nil && src == AnySource {
 			err = g.nextFailure()

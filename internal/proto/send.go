@@ -16,9 +16,9 @@ const (
 	Gatherable       // it may wait for the next Flush, to leave together with others
 )
 
-// Send starts a send. It returns nil if that is complete at once, as it is when the link has room.
+// Send starts a send. It returns nil if that is complete at once, as a small one usually is.
 func (g *Group) Send(buf []byte, dst, tag int, mode Mode) *Request {
-	if uint(dst) >= uint(len(g.peers)) || uint(tag) > match.MaxTag || !g.inOrder() {
+	if uint(dst) >= uint(len(g.peers)) || uint(tag) > match.MaxTag || !g.isOpen() {
 		return g.sendIfAllowed(buf, dst, tag, mode)
 	}
 	p, cost := g.peers[dst], charge(len(buf))

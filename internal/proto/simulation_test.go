@@ -139,12 +139,12 @@ func (s *simulation) send() {
 func (s *simulation) receive() {
 	c := s.newCall(pick(s, []Op{OpReceive, OpReceive, OpReceive, OpReceive, OpProbe, OpMprobe}))
 	c.peer, c.tag = pick(s, []int{c.peer, AnySource}), pick(s, []int{c.tag, AnyTag})
-	if c.op != OpReceive || !s.tryBlocking(c) {
+	if c.op == OpMprobe || c.op == OpProbe && c.peer == AnySource || !s.tryBlocking(c) {
 		s.post(c)
 	}
 }
 
-// tryBlocking reports whether a receive has been served straight from a lane.
+// tryBlocking reports whether a receive or probe has been served straight from a lane.
 func (s *simulation) tryBlocking(c *call) bool {
 	e := pick(s, s.ends)
 	if e.rank != c.rank || e.path == Rail || e.lane == nil || e.lane.closed {
@@ -153,6 +153,17 @@ func (s *simulation) tryBlocking(c *call) bool {
 	r, g := s.ranks[c.rank], s.ranks[c.rank].groups[c.comm]
 	if e.Arrive(maxSize); !g.Expect(c.peer, c.tag) {
 		return false
+	}
+	if c.op == OpProbe {
+		st, ok := g.TryProbe(e.lane)
+		if ok {
+			m := r.model.inFlight[e.peer][0]
+			taken := slices.ContainsFunc(r.model.posted, func(other *call) bool { return other.op != OpProbe && other.fits(m) })
+			if c.message = m; taken || !c.fits(m) || slices.ContainsFunc(r.model.unexpected, c.fits) || !s.isRight(c, st, nil) {
+				differs("%+v, with %+v, gave %v", c, m, st)
+			}
+		}
+		return ok
 	}
 	st, ok := g.TryReceive(e.lane, c.buffer())
 	if !ok {
