@@ -68,6 +68,12 @@ func LimitSilence(conn net.Conn, within time.Duration) {
 // LimitBacklog makes a TCP socket refuse more while it holds that many bytes unsent.
 func LimitBacklog(conn net.Conn, bytes int) { setOption(conn, unix.TCP_NOTSENT_LOWAT, bytes) }
 
+// SkipPacing is for a connection within one host, where no packet is lost or queued. BBR, which many
+// hosts use, would still pace it by timer. Any user may choose Reno.
+func SkipPacing(conn net.Conn) {
+	_ = onConn(conn, func(fd int) error { return unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") })
+}
+
 func setOption(conn net.Conn, option, value int) { _ = onConn(conn, tcpOption(option, value)) }
 
 func tcpOption(option, value int) func(fd int) error {

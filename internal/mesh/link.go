@@ -139,6 +139,8 @@ func (m *Mesh) settle(conn net.Conn, rank, via int) (err error) {
 	m.job.Log.Debug("link made", "peer", rank, "route", route.String())
 	if via == Direct && !m.sameHost(rank) {
 		m.addConnections(conn, rank)
+	} else if via == Direct && !m.shares(rank) {
+		sock.SkipPacing(conn)
 	}
 	m.engine.Attach(rank, link, path)
 	return nil
