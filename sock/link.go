@@ -19,6 +19,11 @@ import (
 const (
 	// A header is kind<<24|length, ref and arg, little-endian.
 	headerSize = 16
+	// A filler is a header that the reader passes over. Three before a long frame start its payload a
+	// whole cache line into the kernel's page. From a page-aligned buffer to 16 bytes in, the kernel's
+	// copy takes several times as long on AMD's processors.
+	filler  = "\xff\xff\xff\xff            "
+	fillers = filler + filler + filler
 
 	// A payload up to this size costs less to copy beside its neighbours than to pass on its own.
 	copyLimit = 16 << 10
@@ -60,6 +65,9 @@ func (l *Link) Write(h wire.Header, payload []byte, more bool) (int, transport.S
 	}
 	if l.out == nil {
 		l.out = l.staging.Get()
+	}
+	if len(payload) > copyLimit {
+		l.out.B = append(l.out.B, fillers...)
 	}
 	b := binary.LittleEndian.AppendUint32(l.out.B, uint32(h.Kind)<<24|h.Len)
 	b = binary.LittleEndian.AppendUint32(b, h.Ref)
@@ -124,6 +132,10 @@ func (l *Link) Peek() (wire.Header, []byte, bool) {
 		Ref: binary.LittleEndian.Uint32(b[4:]), Arg: binary.LittleEndian.Uint64(b[8:]),
 	}
 	if h.Len > wire.MaxPayload {
+		if string(b[:headerSize]) == filler {
+			l.start += headerSize
+			return l.Peek()
+		}
 		l.err = wire.Corrupt("frame length", uint64(h.Len))
 		return wire.Header{}, nil, false
 	}

@@ -4,6 +4,7 @@ package cpu
 
 import (
 	"sync/atomic"
+	"unsafe"
 
 	"golang.org/x/sys/cpu"
 )
@@ -47,11 +48,16 @@ const longCopy = 8 << 10
 // Copy is copy, for slices that may be long and do not overlap.
 // REP MOVS stores in any order, but all before a later Publish.
 func Copy(dst, src []byte) int {
-	if n := min(len(dst), len(src)); n > longCopy && fastStrings {
+	if n := min(len(dst), len(src)); n > longCopy && fastStrings && !justAhead(&dst[0], &src[0]) {
 		moveString(&dst[0], &src[0], n)
 		return n
 	}
 	return copy(dst, src)
+}
+
+// justAhead reports whether dst lies a few bytes past src within its page, where REP MOVS crawls.
+func justAhead(dst, src *byte) bool {
+	return (uintptr(unsafe.Pointer(dst))-uintptr(unsafe.Pointer(src))-1)%4096 < 31
 }
 
 //go:noescape
