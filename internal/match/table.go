@@ -33,6 +33,9 @@ func (t *table[T]) bucket(k Key) **Entry[T] {
 // find returns the pointer to the key's earliest entry, or the nil pointer where it belongs.
 func (t *table[T]) find(k Key, view Wild) **Entry[T] {
 	at := t.bucket(k)
+	if *at == nil || view == 0 && (*at).Key == k {
+		return at
+	}
 	for *at != nil && (*at).Key.Widen(view) != k {
 		at = &(*at).chain(view).sibling
 	}
@@ -59,7 +62,11 @@ func (t *table[T]) add(e *Entry[T], view Wild) {
 }
 
 func (t *table[T]) remove(e *Entry[T], view Wild) {
-	at, own := t.find(e.Key.Widen(view), view), e.chain(view)
+	key, own := e.Key.Widen(view), e.chain(view)
+	at := t.bucket(key)
+	if *at != e {
+		at = t.find(key, view)
+	}
 	if own.next == e {
 		*at = own.sibling
 		t.keys--

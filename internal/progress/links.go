@@ -80,6 +80,7 @@ type links struct {
 
 	pollDebt   uint // passes since events were asked for
 	emptyPolls uint // counts calls of pollOnce that have found nothing
+	pushed     bool // the last Push has moved something
 	age        int  // passes since the last aging
 }
 

@@ -137,8 +137,10 @@ func (e *Engine) passOver(skipped *link) (moved bool) {
 			moved = e.poll(l) || moved
 		}
 	}
-	if e.worker.Busy() {
-		moved = e.worker.Push() || moved
+	// Between two messages of a ping-pong, output that has found no room is tried less often.
+	if e.worker.Busy() && (skipped == nil || e.pushed || e.age%8 == 0 || !e.active.Load()) {
+		e.pushed = e.worker.Push()
+		moved = moved || e.pushed
 	}
 	e.age++
 	if e.pollDebt++; e.pollDebt >= pollEvery || !e.active.Load() {
