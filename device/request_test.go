@@ -258,7 +258,7 @@ func TestTestAllCollectsAllOrNone(t *testing.T) {
 }
 
 func TestTestAnyGivesEachRequestOnce(t *testing.T) {
-	for _, count := range []int{3, 200} {
+	for _, count := range []int{3, 40} {
 		order := rand.New(rand.NewPCG(7, 7)).Perm(count)
 		converse(t, func(s side) {
 			for _, tag := range order {

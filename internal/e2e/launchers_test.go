@@ -88,6 +88,7 @@ func slurmCluster(t *testing.T) (fry *testhost.Host, env string) {
 }
 
 func TestSlurm(t *testing.T) {
+	t.Parallel()
 	fry, env := slurmCluster(t)
 	for plugin, name := range map[string]string{"none": "slurm", "pmi2": "pmi", "pmix": "pmix", "cray_shasta": "pals"} {
 		t.Log(plugin)

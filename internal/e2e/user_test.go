@@ -15,6 +15,7 @@ var needingNoRoot = []string{"start_test.go", "run_test.go", "reports_test.go"}
 
 // Root is exempt from several of Linux's limits and checks.
 func TestAsAnOrdinaryUser(t *testing.T) {
+	t.Parallel()
 	testhost.NeedRoot(t)
 	tests := []string{"TestADeath.*", "TestAbort.*", "TestAStoppedRankIsNotDead", "TestOutOfDescriptors.*", "TestManyRanks"}
 	for _, file := range needingNoRoot {
