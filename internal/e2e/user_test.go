@@ -17,7 +17,7 @@ var needingNoRoot = []string{"start_test.go", "run_test.go", "reports_test.go"}
 func TestAsAnOrdinaryUser(t *testing.T) {
 	t.Parallel()
 	testhost.NeedRoot(t)
-	tests := []string{"TestADeath.*", "TestAbort.*", "TestAStoppedRankIsNotDead", "TestOutOfDescriptors.*", "TestManyRanks"}
+	tests := []string{"TestADeath.*", "TestAbort.*", "TestOutOfDescriptors.*", "TestManyRanks"}
 	for _, file := range needingNoRoot {
 		for _, found := range regexp.MustCompile(`(?m)^func (Test\w+)`).FindAllStringSubmatch(readFile(t, file), -1) {
 			tests = append(tests, found[1])
